@@ -1,0 +1,216 @@
+"""Turn what users pass (lists, arrays, tensors, keys) into the read-only values that a Call holds."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from scatterlab.bounds import check_array
+from scatterlab.calls.operation import Operation, Parameter
+from scatterlab.dtypes import DTYPES, cast, dtype_named, is_float
+from scatterlab.errors import ScatterError
+
+#: A list, a NumPy array, a torch tensor or a number.
+ArrayLike = Any
+Scalar = bool | int | float
+
+_EMPTY_DTYPES = {"data": "float32", "index": "int64", "mask": "bool"}
+_MOST_AXES = 32
+
+
+def convert_arguments(operation: Operation, given: Mapping[str, Any]) -> dict[str, Any]:
+    if given.keys() != operation.parameters.keys():
+        raise ScatterError(f"{operation.name} takes {', '.join(operation.parameters)}, but got {', '.join(given)}.")
+    converted: dict[str, Any] = {}
+    for name, parameter in operation.parameters.items():
+        data = next(iter(converted.values()), None)
+        converted[name] = _convert(name, parameter, given[name], None if data is None else data.dtype)
+    return converted
+
+
+def named_arrays(arguments: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each array among the arguments. The members of a tuple are named by their place: `indices_1`."""
+    for name, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            yield name, value
+        elif isinstance(value, tuple):
+            yield from named_arrays({f"{name}_{place}": member for place, member in enumerate(value)})
+
+
+def map_arrays(arguments: Mapping[str, Any], change: Callable[[str, np.ndarray], Any]) -> dict[str, Any]:
+    """The arguments with `change(name, array)` in place of each array."""
+
+    def visit(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(visit(f"{name}_{place}", member) for place, member in enumerate(value))
+        return change(name, value) if isinstance(value, np.ndarray) else value
+
+    return {name: visit(name, value) for name, value in arguments.items()}
+
+
+def is_tensor(value: Any) -> bool:
+    # Nobody can hold a tensor unless torch is already loaded.
+    return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
+
+
+def from_tensor(tensor: Any) -> np.ndarray:
+    """A tensor's values on the CPU, sharing its memory where it can."""
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(dtype_named("bfloat16"))
+    return tensor.numpy(force=True)
+
+
+def _convert(name: str, parameter: Parameter, value: Any, data_dtype: np.dtype | None) -> Any:
+    if value is None and parameter.optional:
+        return None
+    if isinstance(value, np.generic) and (parameter.scalar or parameter.kind in ("number", "flag")):
+        value = value.item()
+    match parameter.kind:
+        case "integer":
+            return _integer(name, value)
+        case "number" if isinstance(value, Scalar):
+            return _scalar(name, value)
+        case "flag" if isinstance(value, int) and value in (0, 1):
+            return bool(value)
+        case "choice" if isinstance(value, str):
+            return str(value)
+        case "indices" if isinstance(value, tuple | list):
+            return tuple(None if m is None else _array(f"{name}[{i}]", m, "index") for i, m in enumerate(value))
+        case "key":
+            return tuple(_key_member(f"{name}[{i}]", member) for i, member in enumerate(_key_members(value)))
+        case "source" if parameter.scalar and isinstance(value, Scalar):
+            return _scalar(name, value)
+        case "data" | "index" | "mask" | "source":
+            return _array(name, value, parameter.kind, data_dtype if parameter.kind == "source" else None)
+    wanted = {
+        "number": "a number",
+        "flag": "True or False",
+        "choice": "one of " + ", ".join(map(repr, parameter.choices)),
+        "indices": "a tuple of index arrays, such as (rows,) or (None, columns)",
+    }[parameter.kind]
+    raise ScatterError(f"{name} must be {wanted}, not {_kind_of(value)}.")
+
+
+def _kind_of(value: Any) -> str:
+    return repr(value) if value is None or isinstance(value, Scalar | str) else f"a {type(value).__name__}"
+
+
+def _integer(name: str, value: Any) -> int:
+    try:
+        if not isinstance(value, bool):
+            return int(_scalar(name, operator.index(value)))
+    except TypeError:
+        pass
+    raise ScatterError(f"{name} must be an integer, not {_kind_of(value)}.")
+
+
+def _scalar(name: str, value: Scalar) -> Scalar:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ScatterError(f"{name} does not fit in a 64-bit integer. Write it as a float.")
+    return value
+
+
+def _key_members(key: Any) -> tuple[Any, ...]:
+    if isinstance(key, tuple):
+        return key
+    # torch reads a short list that holds lists, tensors or slices as if it were a tuple.
+    if isinstance(key, list) and len(key) < 32 and any(not isinstance(m, Scalar | np.generic) for m in key):
+        return tuple(key)
+    return (key,)
+
+
+def _key_member(name: str, member: Any) -> Any:
+    if member is None or member is Ellipsis:
+        return member
+    if isinstance(member, slice):
+        parts = {"start": member.start, "stop": member.stop, "step": member.step}
+        return slice(*(None if v is None else _integer(f"The {part} of {name}", v) for part, v in parts.items()))
+    if isinstance(member, bool | np.bool_):
+        return bool(member)
+    if isinstance(member, int | np.integer):
+        return _integer(name, member)
+    return _array(name, member, "index")
+
+
+def _array(name: str, value: Any, kind: str, list_dtype: np.dtype | None = None) -> np.ndarray:
+    if is_tensor(value):
+        _check_dtype(name, str(value.dtype).removeprefix("torch."))
+        check_array(name, value.shape, value.element_size())
+        try:
+            value = from_tensor(value)
+        except (TypeError, RuntimeError) as error:
+            raise ScatterError(f"{name} is a tensor whose values cannot be read: {error}") from None
+    elif not isinstance(value, np.ndarray):
+        value = _from_list(name, value, kind, list_dtype)
+    if _is_frozen(value):
+        return value
+    _check_dtype(name, value.dtype.name)
+    check_array(name, value.shape, value.itemsize)
+    if value.ndim > _MOST_AXES:
+        raise ScatterError(f"{name} has {value.ndim} axes, past the limit of {_MOST_AXES}.")
+    return freeze(np.array(value, dtype=value.dtype.newbyteorder("=") if not value.dtype.isnative else None, order="C"))
+
+
+class _Owner:
+    """Holds an array's memory out of reach, so that the array's write flag cannot be set again."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, True)}
+
+
+def freeze(array: np.ndarray) -> np.ndarray:
+    """A read-only view of a row-major array that nobody else holds. Calls share such arrays without a copy."""
+    bits = array.view(np.uint16) if array.dtype.kind == "V" else array
+    frozen = np.asarray(_Owner(bits))
+    return frozen.view(array.dtype) if bits is not array else frozen
+
+
+def _is_frozen(array: np.ndarray) -> bool:
+    return isinstance(array.base, _Owner) and not array.flags.writeable
+
+
+def _check_dtype(name: str, dtype: str) -> None:
+    if dtype not in DTYPES:
+        raise ScatterError(f"{name} has dtype {dtype}, which is not supported. Cast it to one of {', '.join(DTYPES)}.")
+
+
+def _from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) -> np.ndarray:
+    if isinstance(value, range):
+        check_array(name, (len(value),), 8)
+    try:
+        array = np.array(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise ScatterError(f"{name} is not a rectangular list of numbers. Give every row the same length.") from None
+    if array.dtype.kind in "OUS" or (array.dtype == np.uint64 and not isinstance(value, np.generic)):
+        raise ScatterError(f"{name} must hold only numbers that fit in 64 bits, as a list, an array or a tensor.")
+    if array.dtype.kind == "c":
+        _check_dtype(name, array.dtype.name)
+    if dtype is None:
+        if array.size == 0:
+            return array.astype(_EMPTY_DTYPES[kind])
+        return (
+            cast(array, np.dtype("float32")) if array.dtype == np.float64 and type(value) is not np.float64 else array
+        )
+    if is_float(dtype):
+        return cast(array, dtype)
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    fits = (array >= lowest) & (array < highest + 1) & (np.trunc(array) == array)
+    if not fits.all():
+        position = tuple(int(place) for place in np.argwhere(~fits)[0])
+        raise ScatterError(
+            f"{element(name, position)} is {array[position]}, which the data's dtype, {dtype}, cannot hold. "
+            "Change the value, or give the data another dtype."
+        )
+    # From the list itself, since a float beside a large integer would have rounded it.
+    return np.array(value, dtype)
+
+
+def element(name: str, position: tuple[int, ...]) -> str:
+    """`index[1, 0]`, or just the name for a 0-d array."""
+    return f"{name}[{', '.join(map(str, position))}]" if position else name

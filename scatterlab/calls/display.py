@@ -1,0 +1,64 @@
+"""The text and static HTML forms of calls, traces and arrays."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from scatterlab.calls.arguments import map_arrays
+from scatterlab.calls.call import Call
+from scatterlab.calls.literals import Name, key_literal, literal
+from scatterlab.dtypes import plain
+from scatterlab.markup import html_cell, html_rows, html_table
+
+if TYPE_CHECKING:
+    from scatterlab.calls.trace import Trace
+
+_MOST_ROWS, _MOST_COLUMNS = 12, 10
+
+
+def array_summary(array: np.ndarray) -> str:
+    return f"{array.dtype.name}[{'×'.join(map(str, array.shape))}]"
+
+
+def call_text(call: Call) -> str:
+    values = map_arrays(call.arguments, lambda name, array: Name(array_summary(array)))
+    if "key" in values:
+        values["key"] = Name(f"[{key_literal(values['key'])}]")
+    text = f"{call.operation}({', '.join(f'{name}={literal(value)}' for name, value in values.items())})"
+    return text + " (invalid)" * bool(call.problems) + (f" at {call.origin}" if call.origin else "")
+
+
+def array_html(name: str, array: np.ndarray) -> str:
+    """The top-left corner of an array. Above rank 2, each row is labelled with its leading coordinates."""
+    table = array.reshape(1, array.size) if array.ndim < 2 else array
+    rows = []
+    # No row has anything to show in an empty array, and there may be billions of them.
+    for position in itertools.islice(np.ndindex(table.shape[:-1] if array.size else (0,)), _MOST_ROWS):
+        cells = [html_cell(plain(value), "text-align:right") for value in table[position][:_MOST_COLUMNS]]
+        label = [html_cell(list(position), "opacity:.7")] if array.ndim > 2 else []
+        rows.append(label + cells + [html_cell("…")] * (table.shape[-1] > _MOST_COLUMNS))
+    if array.size > _MOST_ROWS * table.shape[-1]:
+        rows.append([html_cell("⋮")])
+    return html_rows(rows, f"{name}: {array_summary(array)}")
+
+
+def arrays_html(title: str, arrays: dict[str, np.ndarray]) -> str:
+    tables = "".join(f"<div>{array_html(name, array)}</div>" for name, array in arrays.items())
+    return (
+        f'<div><code>{html.escape(title)}</code><div style="display:flex;flex-wrap:wrap;gap:16px">{tables}</div></div>'
+    )
+
+
+def call_html(call: Call) -> str:
+    arrays = call.arrays if call.problems else call.arrays | {"result": call.result()}
+    return arrays_html(call_text(call), arrays) + "".join(f"<pre>{html.escape(text)}</pre>" for text in call.problems)
+
+
+def trace_html(trace: Trace) -> str:
+    rows = [(write.number, trace.describe(write), f"{write.value:.7g}") for write in trace[:20]]
+    caption = f"{len(trace):,} writes" + (f", of which the first {len(rows)}" if len(rows) < len(trace) else "")
+    return html_table(("write", "rule", "value"), rows, caption)

@@ -1,0 +1,92 @@
+"""Values as Python source. Only numbers and quoted strings come out, so a user's text stays text."""
+
+from __future__ import annotations
+
+import base64
+import math
+import textwrap
+import zlib
+from typing import Any
+
+import numpy as np
+
+from scatterlab.dtypes import plain, same_values
+
+_MOST_LISTED = 1024
+
+
+class Name(str):
+    """Source text that stands for a value, such as a variable's name."""
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, Name):
+        return value
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, str) and all(character.isalnum() or character in "=+-*/_ ." for character in value):
+        return f'"{value}"'
+    return "..." if value is Ellipsis else repr(value)
+
+
+def key_literal(key: tuple[Any, ...]) -> str:
+    """A key as it stands between brackets."""
+
+    def member_literal(member: Any) -> str:
+        if not isinstance(member, slice):
+            return literal(member)
+        parts = (member.start, member.stop) + (() if member.step is None else (member.step,))
+        return ":".join("" if part is None else str(part) for part in parts)
+
+    return ", ".join(map(member_literal, key)) or "()"
+
+
+def nested_list(array: np.ndarray) -> Any:
+    return np.array([plain(value) for value in array.flat], object).reshape(array.shape).tolist()
+
+
+def array_literal(array: np.ndarray, library: str) -> str:
+    """An expression for the array. `library` is "np" or "torch"."""
+    name, shape = array.dtype.name, literal(array.shape)
+    dtype = "ml_dtypes.bfloat16" if name == "bfloat16" and library == "np" else f"{library}.{name}"
+    first = array.reshape(-1)[:1]
+    if array.size != 1 and not array.tobytes().strip(b"\0"):
+        return f"{library}.zeros({shape}, dtype={dtype})"
+    if array.size > 8 and same_values(array, first).all() and first[0] != 0:
+        return f"{library}.full({shape}, {literal(plain(first[0]))}, dtype={dtype})"
+    if array.size > _MOST_LISTED:
+        packed = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
+        raw = f'bytearray(zlib.decompress(base64.b64decode("{packed}")))'
+        return f"{library}.frombuffer({raw}, dtype={dtype}).reshape({shape})"
+    values = nested_list(array)
+    text = literal(values)
+    if len(text) > 72:
+        rows = [literal(row) for row in values] if array.ndim > 1 else [text[1:-1]]
+        lines = (textwrap.fill(f"{row},", 100, initial_indent=" " * 4, subsequent_indent=" " * 4) for row in rows)
+        text = "[\n{}\n]".format("\n".join(lines))
+    return f"{library}.{'array' if library == 'np' else 'tensor'}({text}, dtype={dtype})"
+
+
+def with_imports(lines: list[str]) -> str:
+    """A script: these lines, under the imports that they use."""
+    body = "\n".join(lines)
+    groups = (
+        {"base64.": "base64", "sys.": "sys", "zlib.": "zlib"},
+        {
+            "ml_dtypes.": "ml_dtypes",
+            "np.": "numpy as np",
+            "onnx.": "onnx",
+            "torch.": "torch",
+            "sl.": "scatterlab as sl",
+        },
+    )
+    starts = " (=[,\n-"
+    used = (
+        "".join(f"import {module}\n" for use, module in group.items() if any(s + use in f" {body}" for s in starts))
+        for group in groups
+    )
+    return "".join(f"{imports}\n" for imports in used if imports) + body + "\n"

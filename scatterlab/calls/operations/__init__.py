@@ -1,0 +1,1 @@
+"""One definition per operation: its builder, rules, writes, example and random samples."""

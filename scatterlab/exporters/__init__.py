@@ -1,0 +1,1 @@
+"""Our own lowering, torch's two exporters, and graph rewrites."""

@@ -1,0 +1,1 @@
+"""Apply writes to an array."""

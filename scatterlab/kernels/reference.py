@@ -1,0 +1,40 @@
+"""The NumPy kernel: the definition that every other kernel is held to."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scatterlab.dtypes import cast, identity, is_float
+from scatterlab.kernels.writes import COMBINERS, Mean, Writes
+
+
+def apply(writes: Writes) -> np.ndarray:
+    """A new array: the data after the writes, applied in order."""
+    dtype = writes.data.dtype
+    accumulator = writes.accumulator or dtype
+    with np.errstate(all="ignore"):
+        cells = writes.data.astype(accumulator).reshape(-1)
+        if not writes.include_self:
+            for block in writes.blocks():
+                cells[writes.targets_in(block)] = identity(writes.combine, accumulator)
+        for block in writes.blocks():
+            targets, values = writes.expand(block)
+            if writes.combine == "replace":
+                cells.put(targets, values)
+            else:
+                COMBINERS[writes.combine].at(cells, targets, values.astype(accumulator, copy=False))
+        if writes.mean is not None:
+            cells = _divide(writes, writes.mean, cells)
+        return cast(cells, dtype).reshape(writes.data.shape)
+
+
+def _divide(writes: Writes, mean: Mean, sums: np.ndarray) -> np.ndarray:
+    counts = np.full(sums.shape, writes.include_self, mean.counter)
+    for block in writes.blocks():
+        np.add.at(counts, writes.targets_in(block), mean.counter.type(1))
+    dtype = writes.data.dtype
+    if mean.narrowed:
+        sums, counts = cast(sums, dtype), cast(counts, dtype)
+    counts[counts == 0] = 1
+    counts = counts.astype(sums.dtype, copy=False)
+    return sums / counts if is_float(dtype) else sums // counts

@@ -1,0 +1,234 @@
+"""A scatter as a list of writes, held in a form that never needs to spell them all out.
+
+The writes of a call form a grid, and are applied in the grid's row-major order. A write's *number* is its place in
+that order. Each coordinate of its target cell, source element or index entry either steps along one axis of the
+grid, or is looked up in an array that broadcasts against the grid. A row written whole so costs one index entry.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from scatterlab.dtypes import cast
+
+Shape = tuple[int, ...]
+Block = tuple[slice, ...]
+Combine = Literal["replace", "add", "mul", "max", "min"]
+
+COMBINERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+UPDATERS: dict[str, np.ufunc] = {"+=": np.add, "-=": np.subtract, "*=": np.multiply, "/=": np.divide}
+
+
+@dataclass(frozen=True)
+class Along:
+    """The coordinate `start + step * position[axis]`, or just `start` where `axis` is None."""
+
+    axis: int | None
+    start: int = 0
+    step: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A coordinate read from integers that have the grid's rank and broadcast to it. Negative ones wrap."""
+
+    entries: np.ndarray
+    #: The index array that holds these entries as they stand. None where they were worked out, as from a mask.
+    name: str | None = None
+
+
+Coordinate = Along | Lookup
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    """Row-major strides, in elements."""
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def placed(array: np.ndarray, first_axis: int, rank: int) -> np.ndarray:
+    """The array with axes of size 1 around it, so that its own axes start at `first_axis` of a grid."""
+    return array.reshape((1,) * first_axis + array.shape + (1,) * (rank - first_axis - array.ndim))
+
+
+@dataclass(frozen=True, eq=False)
+class Addressing:
+    """Which element of an array each write of a grid touches.
+
+    `view` is the array's shape, or a row-major reshaping of it. There is one coordinate for each of its axes.
+    """
+
+    view: Shape
+    coordinates: tuple[Coordinate, ...]
+
+    @classmethod
+    def aligned(cls, shape: Shape, first_axis: int = 0) -> Addressing:
+        """An array whose axes are those of the grid from `first_axis` on."""
+        return cls(shape, tuple(Along(first_axis + axis) for axis in range(len(shape))))
+
+    @classmethod
+    def broadcast(cls, shape: Shape, end_axis: int) -> Addressing:
+        """An array that broadcasts against the grid's axes before `end_axis`."""
+        first_axis = end_axis - len(shape)
+        return cls(shape, tuple(Along(None if size == 1 else first_axis + axis) for axis, size in enumerate(shape)))
+
+    def offsets_in(self, block: Block) -> np.ndarray:
+        """Flat offsets for a block of the grid, as an array that broadcasts to the block."""
+        total = np.zeros((1,) * len(block), np.int64)
+        for coordinate, size, stride in zip(self.coordinates, self.view, strides_of(self.view)):
+            if isinstance(coordinate, Lookup):
+                entries = coordinate.entries
+                part = tuple(span if length > 1 else slice(None) for span, length in zip(block, entries.shape))
+                total = total + _wrapped(entries[part], size) * stride
+            elif coordinate.axis is None:
+                total = total + coordinate.start * stride
+            else:
+                span = block[coordinate.axis]
+                steps = (coordinate.start + coordinate.step * np.arange(span.start, span.stop)) * stride
+                total = total + placed(steps, coordinate.axis, len(block))
+        return np.asarray(total)
+
+    def offsets_of(self, grid: Shape, numbers: np.ndarray) -> np.ndarray:
+        """Flat offsets for the writes with these numbers."""
+        total = np.zeros(numbers.shape, np.int64)
+        if numbers.size == 0:
+            return total
+        positions = np.unravel_index(numbers, grid) if grid else ()
+        for coordinate, size, stride in zip(self.coordinates, self.view, strides_of(self.view)):
+            if isinstance(coordinate, Lookup):
+                total += _wrapped(np.broadcast_to(coordinate.entries, grid)[positions], size) * stride
+            else:
+                steps = 0 if coordinate.axis is None else coordinate.step * positions[coordinate.axis]
+                total += (coordinate.start + steps) * stride
+        return total
+
+    def numbers_at(self, grid: Shape, offset: int) -> np.ndarray:
+        """The numbers of the writes that touch one element, in order. Reads no more than the lookups."""
+        nothing = np.empty(0, np.int64)
+        if 0 in grid:
+            return nothing
+        wanted = [int(value) for value in np.unravel_index(offset, self.view)]
+        pinned: dict[int, int] = {}
+        for coordinate, value in zip(self.coordinates, wanted):
+            if isinstance(coordinate, Lookup):
+                continue
+            position, remainder = divmod(value - coordinate.start, coordinate.step)
+            length = 1 if coordinate.axis is None else grid[coordinate.axis]
+            if remainder or not 0 <= position < length:
+                return nothing
+            if coordinate.axis is not None and pinned.setdefault(coordinate.axis, position) != position:
+                return nothing
+        part = tuple(slice(pinned[a], pinned[a] + 1) if a in pinned else slice(None) for a in range(len(grid)))
+        shape = tuple(1 if axis in pinned else length for axis, length in enumerate(grid))
+        hits = np.ones((1,) * len(grid), bool)
+        for coordinate, value, size in zip(self.coordinates, wanted, self.view):
+            if isinstance(coordinate, Lookup):
+                entries = coordinate.entries
+                entries = entries[tuple(span if n > 1 else slice(None) for span, n in zip(part, entries.shape))]
+                hits = hits & ((entries == value) | (entries == value - size))
+        strides = strides_of(grid)
+        first = sum(position * strides[axis] for axis, position in pinned.items())
+        # Axes that no coordinate constrains multiply the hits, without a mask as large as the grid.
+        numbers = first + np.argwhere(hits) @ np.array(strides, np.int64)
+        for axis, length in enumerate(shape):
+            if length > np.shape(hits)[axis]:
+                numbers = np.add.outer(numbers, np.arange(length) * strides[axis]).reshape(-1)
+        return np.sort(numbers)
+
+
+def _wrapped(entries: np.ndarray, size: int) -> np.ndarray:
+    entries = np.asarray(entries, np.int64)
+    return np.where(entries < 0, entries + size, entries) if entries.size and entries.min() < 0 else entries
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Finish by dividing each touched cell by its count, rounding down for integers."""
+
+    #: The dtype in which the writes are counted.
+    counter: np.dtype
+    #: torch stores the sum and the count in the data's dtype before it divides. ONNX divides first.
+    narrowed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Writes:
+    """Everything that one call does to its data, in terms that are the same for every operation."""
+
+    #: What the result starts as. Row-major, and never written to.
+    data: np.ndarray
+    grid: Shape
+    target: Addressing
+    #: Row-major, and of the data's dtype unless there is an `update`. Its addressing holds no Lookup.
+    source: np.ndarray
+    source_addressing: Addressing
+    #: The argument that `source` came from.
+    source_name: str
+    #: The entry of each index array or mask that is behind a write, by the array's name.
+    indices: Mapping[str, Addressing] = field(default_factory=dict)
+    #: Whether an index entry is a whole tuple, as in ScatterND. Its addressing then leaves out the last axis.
+    tuples: bool = False
+    combine: Combine = "replace"
+    #: The dtype in which writes are combined, where that is not the data's.
+    accumulator: np.dtype | None = None
+    include_self: bool = True
+    mean: Mean | None = None
+    #: A 0-d array that multiplies each source element.
+    scale: np.ndarray | None = None
+    #: A key of UPDATERS. Each write's value is its cell's *original* value, combined with its source element.
+    update: str | None = None
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.grid)
+
+    def blocks(self, most: int = 2**18) -> Iterator[Block]:
+        """Cut the grid, in order, into blocks of at most this many writes."""
+        if self.count <= most:
+            if self.count:
+                yield tuple(slice(0, length) for length in self.grid)
+            return
+        strides = strides_of(self.grid)
+        axis = next(axis for axis, stride in enumerate(strides) if stride <= most)
+        step = most // strides[axis]
+        rest = tuple(slice(0, length) for length in self.grid[axis + 1 :])
+        for outer in np.ndindex(self.grid[:axis]):
+            for start in range(0, self.grid[axis], step):
+                span = slice(start, min(start + step, self.grid[axis]))
+                yield (*(slice(position, position + 1) for position in outer), span, *rest)
+
+    def targets_in(self, block: Block) -> np.ndarray:
+        """The flat offset of each write in a block, in order."""
+        return flat_offsets(self.target, block)
+
+    def expand(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The flat offset and the value of each write in a block, in order."""
+        targets = self.targets_in(block)
+        return targets, self._values(targets, flat_offsets(self.source_addressing, block))
+
+    def values_of(self, numbers: np.ndarray) -> np.ndarray:
+        return self._values(
+            self.target.offsets_of(self.grid, numbers), self.source_addressing.offsets_of(self.grid, numbers)
+        )
+
+    def _values(self, targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        values = self.source.reshape(-1)[sources]
+        if self.scale is None and self.update is None:
+            return values
+        with np.errstate(all="ignore"):
+            if self.scale is not None:
+                values = values * self.scale
+            if self.update is not None:
+                values = UPDATERS[self.update](cast(self.data.reshape(-1)[targets], values.dtype), values)
+        return cast(values, self.data.dtype)
+
+
+def flat_offsets(addressing: Addressing, block: Block) -> np.ndarray:
+    """One flat offset for each write in a block, in order."""
+    offsets = addressing.offsets_in(block)
+    shape = tuple(span.stop - span.start for span in block)
+    return (offsets if offsets.shape == shape else np.broadcast_to(offsets, shape)).reshape(-1)

@@ -1,0 +1,1 @@
+"""Programs: the scatters inside torch code, scripts and ONNX models."""

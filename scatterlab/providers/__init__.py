@@ -1,0 +1,1 @@
+"""Run models on feeds: discovery, node placement and timing."""

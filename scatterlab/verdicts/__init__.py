@@ -1,0 +1,1 @@
+"""The judge, comparison reports, shrinking and hunting."""

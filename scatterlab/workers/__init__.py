@@ -1,0 +1,1 @@
+"""Warm child processes: time limits, cancellation and array transport."""

@@ -1,0 +1,19 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+
+def _has_gpu():
+    return (
+        bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        message = "needs `chromium` on PATH (on Debian: apt-get install chromium libvulkan1)"
+        (pytest.fail if os.environ.get("SCATTERLAB_REQUIRE_BROWSER") else pytest.skip)(message)
