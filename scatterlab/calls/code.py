@@ -163,12 +163,12 @@ def _numpy_combination(writes: Writes, accumulator: np.dtype) -> list[str]:
         return ["result[cells] = values"]
     lines = []
     if not writes.include_self:
-        lines.append(
-            f"result[cells] = {literal(plain(identity(writes.combine, accumulator)[()]))}  # include_self=False"
-        )
+        start = plain(identity(writes.combine, accumulator)[()])
+        lines.append(f"result[cells] = {literal(start)}  # include_self=False")
     values = "values" if accumulator == writes.data.dtype else "values.astype(result.dtype)"
     lines.append(f"np.{COMBINERS[writes.combine].__name__}.at(result, cells, {values})")
     if writes.mean is not None:
+        divide = "/" if is_float(writes.data.dtype) else "//"
         stored = (
             f".astype({_numpy_dtype(writes.data.dtype)})"
             if writes.mean.narrowed and accumulator != writes.data.dtype
@@ -178,7 +178,7 @@ def _numpy_combination(writes: Writes, accumulator: np.dtype) -> list[str]:
             f"counts = np.full(result.shape, {int(writes.include_self)}, {_numpy_dtype(writes.mean.counter)})",
             "np.add.at(counts, cells, 1)",
             "counts[counts == 0] = 1",
-            f"result = result{stored} {'/' if is_float(writes.data.dtype) else '//'} counts.astype(result.dtype){stored}",
+            f"result = result{stored} {divide} counts.astype(result.dtype){stored}",
         ]
     return lines
 
@@ -193,9 +193,10 @@ def _torch_lines_for_node(call: Call) -> list[str]:
         return [*lines, f"result = {name}.index_put(cells, {writes.source_name})"]
     wide = "" if writes.mean is None else ".double()" if is_float(writes.data.dtype) else ".long()"
     reduction = literal("mean" if writes.mean else _TORCH_REDUCTIONS[writes.combine])
+    values = f"{writes.source_name}.flatten(){wide}"
     return [
         *lines,
         f"offsets = torch.arange({name}.numel()).view({name}.shape)[cells].flatten()",
-        f"result = {name}.flatten(){wide}.scatter_reduce(0, offsets, {writes.source_name}.flatten(){wide}, {reduction})",
+        f"result = {name}.flatten(){wide}.scatter_reduce(0, offsets, {values}, {reduction})",
         f"result = result.view({name}.shape){f'.to({name}.dtype)' if wide else ''}",
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -125,6 +126,12 @@ def fills_mask(layout: Layout) -> bool:
     return [term.kind for term in layout.advanced] == ["mask"]
 
 
+def _check_filled_mask(layout: Layout, name: str) -> None:
+    (term,) = layout.advanced
+    if term.member.dtype != bool:
+        refuse(f"{name}[{term.place}] is a uint8 mask, which torch refuses for a single value. Cast it to bool.")
+
+
 def _plan_index_put(
     data: np.ndarray, indices: tuple[np.ndarray | None, ...], values: np.ndarray, accumulate: bool
 ) -> Writes:
@@ -133,6 +140,7 @@ def _plan_index_put(
     layout = index_put_layout(indices, data.ndim)
     selection = _select(data, layout, "indices")
     if values.size == 1 and not accumulate and fills_mask(layout):
+        _check_filled_mask(layout, "indices")
         values = rules.fill_value("values", values.reshape(()), data.dtype)
     elif not any(term.axes for term in layout.advanced):
         refuse("indices holds only 0-d masks, which torch takes only to write one value. Use setitem instead.")
@@ -171,6 +179,10 @@ def _plan_setitem(data: np.ndarray, key: tuple[Any, ...], value: np.ndarray | Sc
     refuse(rules.choice_problem("op", op, _OPERATORS))
     layout = layout_of(key, data.ndim)
     selection = _select(data, layout, "key")
+    written = np.size(value) if op == "=" else math.prod(selection.grid)
+    fills = written == 1 and fills_mask(layout) and bool(layout.advanced[0].axes)
+    if fills:
+        _check_filled_mask(layout, "key")
     if op != "=":
         source = np.asarray(value)
         refuse(_update_problem(data, source, op))
@@ -182,7 +194,7 @@ def _plan_setitem(data: np.ndarray, key: tuple[Any, ...], value: np.ndarray | Sc
     # torch drops leading axes of size 1.
     while value.ndim > len(selection.grid) and value.shape[0] == 1:
         value = value.reshape(value.shape[1:])
-    if value.size == 1 and fills_mask(layout) and layout.advanced[0].axes:
+    if fills:
         value = rules.fill_value("value", value.reshape(()), data.dtype)
     refuse(rules.same_dtype_problem("value", value, data) if layout.advanced else None)
     return selection.writes(data, "value", cast(value, data.dtype))
