@@ -76,6 +76,16 @@ class Addressing:
         first_axis = end_axis - len(shape)
         return cls(shape, tuple(Along(None if size == 1 else first_axis + axis) for axis, size in enumerate(shape)))
 
+    def steps(self, rank: int) -> tuple[int, list[int]]:
+        """Leaving the lookups aside: the first write's flat offset, and how far each axis of the grid moves it."""
+        first, steps = 0, [0] * rank
+        for coordinate, stride in zip(self.coordinates, strides_of(self.view)):
+            if isinstance(coordinate, Along):
+                first += coordinate.start * stride
+                if coordinate.axis is not None:
+                    steps[coordinate.axis] += coordinate.step * stride
+        return first, steps
+
     def offsets_in(self, block: Block) -> np.ndarray:
         """Flat offsets for a block of the grid, as an array that broadcasts to the block."""
         total = np.zeros((1,) * len(block), np.int64)
