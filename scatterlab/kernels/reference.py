@@ -24,15 +24,19 @@ def apply(writes: Writes) -> np.ndarray:
             else:
                 COMBINERS[writes.combine].at(cells, targets, values.astype(accumulator, copy=False))
         if writes.mean is not None:
-            cells = _divide(writes, writes.mean, cells)
+            cells = divide(cells, _count(writes, writes.mean), writes.mean, dtype)
         return cast(cells, dtype).reshape(writes.data.shape)
 
 
-def _divide(writes: Writes, mean: Mean, sums: np.ndarray) -> np.ndarray:
-    counts = np.full(sums.shape, writes.include_self, mean.counter)
+def _count(writes: Writes, mean: Mean) -> np.ndarray:
+    counts = np.full(writes.data.size, writes.include_self, mean.counter)
     for block in writes.blocks():
         np.add.at(counts, writes.targets_in(block), mean.counter.type(1))
-    dtype = writes.data.dtype
+    return counts
+
+
+def divide(sums: np.ndarray, counts: np.ndarray, mean: Mean, dtype: np.dtype) -> np.ndarray:
+    """The last step of a mean of `dtype` data. It may change `counts`."""
     if mean.narrowed:
         sums, counts = cast(sums, dtype), cast(counts, dtype)
     counts[counts == 0] = 1
