@@ -146,7 +146,7 @@ def _array(name: str, value: Any, kind: str, list_dtype: np.dtype | None = None)
         except (TypeError, RuntimeError) as error:
             raise ScatterError(f"{name} is a tensor whose values cannot be read: {error}") from None
     elif not isinstance(value, np.ndarray):
-        value = _from_list(name, value, kind, list_dtype)
+        value = array_from_list(name, value, kind, list_dtype)
     if _is_frozen(value):
         return value
     _check_dtype(name, value.dtype.name)
@@ -180,7 +180,7 @@ def _check_dtype(name: str, dtype: str) -> None:
         raise ScatterError(f"{name} has dtype {dtype}, which is not supported. Cast it to one of {', '.join(DTYPES)}.")
 
 
-def _from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) -> np.ndarray:
+def array_from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) -> np.ndarray:
     if isinstance(value, range):
         check_array(name, (len(value),), 8)
     try:

@@ -180,6 +180,8 @@ class Writes:
     source_name: str
     #: The entry of each index array or mask that is behind a write, by the array's name.
     indices: Mapping[str, Addressing] = field(default_factory=dict)
+    #: For each array that may broadcast, the shape that it is stretched to.
+    broadcasts: Mapping[str, Shape] = field(default_factory=dict)
     #: Whether an index entry is a whole tuple, as in ScatterND. Its addressing then leaves out the last axis.
     tuples: bool = False
     combine: Combine = "replace"

@@ -45,6 +45,7 @@ class _Selection:
     grid: Shape
     target: Addressing
     indices: dict[str, Addressing]
+    broadcasts: dict[str, Shape]
 
     def writes(self, data: np.ndarray, name: str, source: np.ndarray, **how: Any) -> Writes:
         if not rules.broadcasts_to(source.shape, self.grid):
@@ -53,7 +54,8 @@ class _Selection:
                 "selected. From the last axis, its sizes must equal those or be 1."
             )
         reading = Addressing.broadcast(source.shape, len(self.grid))
-        return Writes(data, self.grid, self.target, source, reading, name, self.indices, **how)
+        broadcasts = self.broadcasts | {name: self.grid}
+        return Writes(data, self.grid, self.target, source, reading, name, self.indices, broadcasts, **how)
 
 
 def _member_problem(label: str, term: Term, data: np.ndarray) -> str | None:
@@ -114,7 +116,8 @@ def _select(data: np.ndarray, layout: Layout, name: str) -> _Selection:
         return rules.range_problem(label, np.asarray(term.member), size, f"along axis {term.axes[0]}", wraps=True)
 
     refuse(*(range_problem(label, term) for label, term in zip(labels, layout.terms) if term.kind in ("pick", "index")))
-    return _Selection(tuple(grid), Addressing(data.shape, tuple(coordinates)), indices)
+    broadcasts = {f"{name}_{term.place}": block for term in layout.terms if term.kind == "index"}
+    return _Selection(tuple(grid), Addressing(data.shape, tuple(coordinates)), indices, broadcasts)
 
 
 def index_put_layout(indices: Sequence[Any], rank: int) -> Layout:

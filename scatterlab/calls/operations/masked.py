@@ -48,6 +48,7 @@ def _masked_writes(data: np.ndarray, mask: np.ndarray, name: str, source: np.nda
         Addressing.aligned(source.shape),
         name,
         {"mask": Addressing((mask.size,), (Lookup(entries),))},
+        {"data": shape, "mask": shape},
     )
 
 
