@@ -30,21 +30,28 @@ def apply(writes: Writes, *, threads: int | None = None, compiled: bool | None =
 
     `threads` is the most that may be used. `compiled` forces the compiled kernel or NumPy, whatever the size.
     """
-    if threads is not None and (isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1):
-        raise ScatterError(f"threads is {threads!r}, but must be a whole number from 1 up, or None for every core.")
+    if threads is not None and (type(threads) is not int or threads < 1):
+        threads = _checked(threads)
+    if compiled or (compiled is None and writes in kernel.plans):
+        return kernel.apply(writes, threads or default_threads())
     count, size = writes.count, writes.data.nbytes
-    small = count < SMALL_WRITES and size < SMALL_BYTES
-    if compiled is False or (small and not compiled) or not kernel.supports(writes):
+    if compiled is False or (count < SMALL_WRITES and size < SMALL_BYTES):
         return reference.apply(writes)
-    dtypes = (writes.data.dtype, writes.source.dtype, writes.accumulator)
+    dtypes = (writes.data.dtype, writes.source.dtype, writes.accumulator or writes.data.dtype)
     kind = (*dtypes, writes.combine, writes.update, writes.include_self, writes.scale is None)
-    if compiled or count >= LARGE_WRITES or size >= LARGE_BYTES or _seconds_on_numpy[kind] >= PATIENCE_SECONDS:
+    if count >= LARGE_WRITES or size >= LARGE_BYTES or _seconds_on_numpy[kind] >= PATIENCE_SECONDS:
         _seconds_on_numpy[kind] = PATIENCE_SECONDS
-        return kernel.apply(writes, int(threads or default_threads()))
+        return kernel.apply(writes, threads or default_threads())
     started = time.perf_counter()
     result = reference.apply(writes)
     _seconds_on_numpy[kind] += time.perf_counter() - started
     return result
+
+
+def _checked(threads: Any) -> int:
+    if isinstance(threads, np.integer) and threads >= 1:
+        return int(threads)
+    raise ScatterError(f"threads is {threads!r}, but must be a whole number from 1 up, or None for every core.")
 
 
 def default_threads() -> int:

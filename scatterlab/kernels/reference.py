@@ -36,9 +36,9 @@ def _count(writes: Writes, mean: Mean) -> np.ndarray:
 
 
 def divide(sums: np.ndarray, counts: np.ndarray, mean: Mean, dtype: np.dtype) -> np.ndarray:
-    """The last step of a mean of `dtype` data. It may change `counts`."""
+    """The last step of a mean of `dtype` data. It may change both arrays."""
     if mean.narrowed:
         sums, counts = cast(sums, dtype), cast(counts, dtype)
     counts[counts == 0] = 1
     counts = counts.astype(sums.dtype, copy=False)
-    return sums / counts if is_float(dtype) else sums // counts
+    return (np.divide if is_float(dtype) else np.floor_divide)(sums, counts, out=sums)

@@ -10,7 +10,7 @@ import numpy as np
 from scatterlab.kernels.writes import Lookup, Writes, strides_of
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class Layout:
     #: A column for the loops' lengths, the target, the source and each lookup. Under the rows named below,
     #: each loop has a row that says how far one turn moves each column. A lookup moves in bytes.
@@ -25,8 +25,6 @@ class Layout:
     direct: bool
     #: How far apart the targets of one pass of the innermost loop can lie.
     reach: int
-    #: Keeps alive the memory that the table points to.
-    lookups: list[np.ndarray]
 
 
 LENGTH, TARGET, SOURCE, LOOKUPS = range(4)
@@ -43,8 +41,7 @@ def layout_of(writes: Writes, *, whole_rows: bool, widest: int) -> Layout:
     lookups = []
     for coordinate, size, stride in zip(writes.target.coordinates, view, strides_of(view)):
         if isinstance(coordinate, Lookup):
-            entries = coordinate.entries
-            lookups.append(entries if entries.dtype.char in "ilq" else entries.astype(np.int64))
+            lookups.append(coordinate.entries)
             for row, value in zip(header, (lookups[-1].ctypes.data, size, stride, lookups[-1].itemsize)):
                 row.append(value)
     loops: list[list[int]] = []
@@ -72,4 +69,4 @@ def layout_of(writes: Writes, *, whole_rows: bool, widest: int) -> Layout:
     reach = abs(inner[TARGET]) * (inner[LENGTH] - 1) + width
     reach += sum((size - 1) * stride for size, stride in zip(header[SIZE], header[STRIDE]))
     table = np.array(header + (loops or [inner]), np.int64)
-    return Layout(table, writes.count // width, width, step, pitch, direct, reach, lookups)
+    return Layout(table, writes.count // width, width, step, pitch, direct, reach)

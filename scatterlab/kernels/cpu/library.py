@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import sys
 import threading
 from typing import Any
 
@@ -15,16 +17,20 @@ if hasattr(os, "register_at_fork"):
     # A child forked in the middle of an import or a compilation would inherit locks that nobody will release.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
-#: Each function's owner, since we hand out bare addresses.
-_loops: dict[tuple[Any, ...], Any] = {}
+#: Holds every function for good, since we hand out bare addresses.
+_loaded: dict[Any, Any] = {}
 
 
 @functools.cache
-def scanner() -> Any:
+def function(name: str) -> Any:
+    """`fill`, `lead` or `linger`. Its `ctypes` form runs without the interpreter's lock."""
     with _lock:
-        from scatterlab.kernels.cpu import scan
+        from scatterlab.kernels.cpu import native, scan, team
 
-    return scan
+        if name not in _loaded:
+            template = {"fill": scan.fill, "lead": team.lead, "linger": team.linger}[name]
+            _loaded[name] = native.compile_cached(native.specialised(template))
+        return _loaded[name]
 
 
 @functools.cache
@@ -36,10 +42,18 @@ def loop(
     if combine == "replace" and change is None and data == source == accumulator:
         # Moving bits takes one loop for each size.
         dtypes = [f"int{8 * data.itemsize}"] * 3
-    key = (name, *dtypes, combine, change)
     with _lock:
         from scatterlab.kernels.cpu import loops
 
-        if key not in _loops:
-            _loops[key] = loops.compile_loop(getattr(loops, name), loops.Form(*key[1:]))
-        return _loops[key].address
+        form = loops.Form(dtypes[0], dtypes[1], dtypes[2], combine, change)
+        if (name, form) not in _loaded:
+            _loaded[name, form] = loops.compile_loop(getattr(loops, name), form)
+        return _loaded[name, form].address
+
+
+@functools.cache
+def give_way() -> int | None:
+    """The address of the system's function that lets another thread run."""
+    if sys.platform == "win32":
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value

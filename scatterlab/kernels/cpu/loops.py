@@ -1,6 +1,6 @@
 """The innermost loops: the only code that is compiled for each dtype and reduction.
 
-They are C functions, which `scan` calls by address, so that it is compiled once for all of them.
+They are C functions, which `scan.fill` calls by address, so that it is compiled once for all of them.
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
@@ -95,7 +94,7 @@ def write_runs(
         return 0
     for run in range(count):
         # The hardware cannot guess the next row, and a row is over before it has guessed the next line.
-        ahead = min(run + 8, count - 1)
+        ahead = min(run + 6, count - 1)
         for column in range(0, min(width, 8 * LINE), LINE):
             prefetch(cells, targets[ahead] + column)
             prefetch(source, places[ahead] + column * step)
@@ -179,4 +178,4 @@ def compile_loop(template: Any, form: Form) -> Any:
         CELL=cell.stored,
         LINE=64 // np.dtype(cell.stored).itemsize,
     )
-    return compile_cached(numba.cfunc, numba.int64(*[numba.int64] * 8), loop)
+    return compile_cached(loop)

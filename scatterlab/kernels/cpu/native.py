@@ -29,12 +29,14 @@ def specialised(template: Callable[..., Any], label: str = "", **constants: Any)
     return function
 
 
-def compile_cached(decorator: Callable[..., Any], signature: Any, function: Any, **options: Any) -> Any:
+def compile_cached(function: Any) -> Any:
+    """A C function whose arguments and result are all 64-bit integers."""
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
     try:
-        return decorator(signature, cache=True, error_model="numpy", **options)(function)
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
     except Exception:
         # No folder is writable, the disk is full or a cached file is damaged. A fault in the code raises again.
-        return decorator(signature, error_model="numpy", **options)(function)
+        return numba.cfunc(signature, error_model="numpy")(function)
 
 
 @intrinsic
@@ -46,6 +48,20 @@ def pointer(context: Any, address: Any, dtype: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(numba.int64, dtype), emit
+
+
+@intrinsic
+def stack_words(context: Any, count: Any) -> Any:
+    """The address of a constant number of 64-bit integers, which last until the caller returns."""
+    if not isinstance(count, numba.types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.IntType(64), count.literal_value)
+        return builder.ptrtoint(memory, ir.IntType(64))
+
+    return numba.int64(count), emit
 
 
 @intrinsic
@@ -61,6 +77,24 @@ def prefetch(context: Any, array: Any, offset: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(array, numba.int64), emit
+
+
+@intrinsic
+def atomic_add(context: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Add to an int64 that other threads share, and return what it held before."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", builder.gep(arguments[0], [arguments[1]]), arguments[2], "seq_cst")
+
+    return numba.int64(array, numba.int64, numba.int64), emit
+
+
+@intrinsic
+def atomic_load(context: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(builder.gep(arguments[0], [arguments[1]]), "seq_cst", 8)
+
+    return numba.int64(array, numba.int64), emit
 
 
 @intrinsic

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from scatterlab.kernels.cpu.layout import Layout
 from scatterlab.kernels.writes import Writes
 
-#: Less work than this, in bytes moved, does not pay for waking a thread.
-BYTES_PER_THREAD = 2**20
-#: Data this small stays in a processor's cache, where reading an index entry costs as much as the write.
-CACHED_BYTES = 2**21
 _SAMPLES = 512
-
-
-def useful_threads(writes: Writes, layout: Layout, threads: int) -> int:
-    data = writes.data
-    moved = data.nbytes
-    # Every thread reads every index entry that might be its own, so single cells gain only where they miss the cache.
-    if layout.width * data.itemsize >= 32 or layout.reach * 2 <= data.size or data.nbytes > CACHED_BYTES:
-        moved += writes.count * data.itemsize + 8 * layout.runs
-    return max(1, min(threads, moved // BYTES_PER_THREAD, data.size // layout.pitch))
 
 
 def cut(writes: Writes, layout: Layout, parts: int, longest: int) -> list[tuple[int, int]]:
@@ -34,7 +23,7 @@ def cut(writes: Writes, layout: Layout, parts: int, longest: int) -> list[tuple[
         edges = [rows * part // parts for part in range(parts + 1)]
     return [
         (start * pitch, min(start + most, high) * pitch)
-        for low, high in zip(edges, edges[1:])
+        for low, high in pairwise(edges)
         for start in range(low, high, most)
     ]
 
