@@ -1,0 +1,104 @@
+"""What an export is asked for, and what it gives."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from scatterlab.calls.arguments import map_arrays
+from scatterlab.calls.call import Call
+from scatterlab.errors import ScatterError, refuse
+from scatterlab.markup import html_table
+from scatterlab.providers.models import Runnable, convert_feeds, declared_shape
+
+Dynamic = bool | Mapping[str, int | Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Request:
+    exporter: str | None
+    opset: int
+    dynamic: Dynamic = False
+    constants: tuple[str, ...] = ()
+    optimize: bool = True
+    lowering: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exported(Runnable):
+    """An ONNX model, with `feeds` for the inputs that it kept. `opset` is the one that it really has."""
+
+    request: Request = field(kw_only=True)
+    #: The call that was exported. None for a Program.
+    call: Call | None = field(default=None, kw_only=True)
+
+    @property
+    def exporter(self) -> str | None:
+        return self.request.exporter
+
+    def feeds_for(self, call: Call) -> dict[str, np.ndarray]:
+        """Feeds that rerun this model on another call, which may differ only in what the export left free."""
+        if self.call is None or not isinstance(call, Call):
+            raise ScatterError("feeds_for takes a Call, on the export of a Call. Pass feeds to sl.run by name instead.")
+        if call.operation != self.call.operation:
+            raise ScatterError(f"This is an export of {self.call.operation}, but the call is {call.operation}.")
+        ours, theirs = (map_arrays(each.arguments, lambda name, array: name) for each in (self.call, call))
+        refuse(
+            *(
+                f"{name} is {theirs[name]!r}, but the export fixed it at {ours[name]!r}. Export the new call instead."
+                for name in ours
+                if ours[name] != theirs[name] and repr(ours[name]) != repr(theirs[name])
+            )
+        )
+        arrays, examples = call.arrays, self.call.arrays
+        for name in self.request.constants:
+            given, baked = arrays[name], examples[name]
+            if (given.dtype, given.shape, given.tobytes()) != (baked.dtype, baked.shape, baked.tobytes()):
+                raise ScatterError(f"{name} is a constant of this export, but the call has another. Export it anew.")
+        if call.operation.startswith("scatter") and "index" in arrays:
+            arrays["index"] = _scatter_index(call, examples["index"])
+        try:
+            return convert_feeds(self.model, {name: arrays[name] for name in self.feeds})
+        except ScatterError as error:
+            raise ScatterError(f"{error} An export fixes dtypes and ranks, and sizes unless it is dynamic.") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_bytes(self.model_bytes)
+
+    def __repr__(self) -> str:
+        operators = [node.op_type for node in self.model.graph.node]
+        listed = ", ".join(operators) if len(operators) <= 12 else f"{len(operators)} nodes"
+        asked = f" although {self.request.opset} was asked for" * (self.opset != self.request.opset)
+        return f"Exported({self.exporter or 'ONNX model'}, opset {self.opset}{asked}: {listed})"
+
+    def _repr_html_(self) -> str:
+        graph = self.model.graph
+        inputs = "; ".join(f"{entry.name} {declared_shape(entry)}" for entry in graph.input)
+        rows = [(_signature(node), ", ".join(node.output), node.doc_string[:200]) for node in graph.node[:60]]
+        return f"<code>{html.escape(repr(self))}</code>" + html_table(
+            ("node", "gives", "why"), rows, f"Inputs: {inputs}"
+        )
+
+
+def _signature(node: onnx.NodeProto) -> str:
+    simple = {"INT": "i", "INTS": "ints", "FLOAT": "f"}
+    settings = [
+        f"{entry.name}={entry.s.decode(errors='replace') if entry.s else getattr(entry, simple[kind])}"
+        for entry in node.attribute
+        if (kind := entry.AttributeType.Name(entry.type)) in simple or entry.s
+    ]
+    return f"{node.op_type}({', '.join([*node.input, *settings])})"
+
+
+def _scatter_index(call: Call, example: np.ndarray) -> np.ndarray:
+    """An empty index does nothing whatever its rank and dtype, so it can take the example's."""
+    index = call.arrays["index"]
+    if index.size or (index.ndim, index.dtype) == (example.ndim, example.dtype) or example.ndim == 0:
+        return index
+    return np.zeros((0,) * example.ndim, example.dtype)

@@ -1,0 +1,106 @@
+"""Write values to a target: replacing, or reducing with torch's answer at any opset and dtype."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scatterlab.dtypes import identity, is_float, is_half
+from scatterlab.exporters.graph import Graph, computable
+from scatterlab.exporters.lowerings.sorting import reduce_by_sorting
+from scatterlab.exporters.lowerings.targets import Route, Target, along_axis, choose_route, flat_offsets
+from scatterlab.exporters.values import Value
+
+FIRST_OPSETS = {"replace": 11, "add": 16, "mul": 16, "max": 18, "min": 18}
+
+_VERBS = {
+    "add": "Adds each update to its cell.",
+    "mul": "Multiplies each update into its cell.",
+    "max": "Keeps the largest of each cell and its updates.",
+    "min": "Keeps the smallest of each cell and its updates.",
+}
+
+
+def write(
+    graph: Graph,
+    data: Value,
+    target: Target,
+    values: Value,
+    combine: str = "replace",
+    *,
+    include_self: bool = True,
+    mean: bool = False,
+    lowering: str | None = None,
+    partial: bool = False,
+) -> Value:
+    """`values` broadcasts to the target's grid. With `partial`, an axis may be longer than the grid axis it follows."""
+    dtype = data.dtype
+    if 0 in target.grid or 0 in data.shape:
+        return data
+    if dtype.kind == "b":
+        combine = {"max": "add", "min": "mul"}.get(combine, combine)
+    if graph.opset < FIRST_OPSETS[combine]:
+        route = flat_offsets(graph, data.shape, target)
+    elif partial:
+        route = along_axis(graph, target)
+    else:
+        route = choose_route(graph, data.shape, target, reduces=combine != "replace", lowering=lowering)
+    if combine == "replace":
+        why = "Writes each update to the cell that its index names."
+        return route.restore(route.scatter(route.prepare(data), route.arrange(values), "written", why))
+    if is_half(dtype) or dtype.kind == "b" or graph.opset < FIRST_OPSETS[combine]:
+        data, values = graph.widen(data), graph.widen(values)
+    start, updates = route.prepare(data), route.arrange(values)
+    if not include_self:
+        start = _reset(route, start, updates, combine)
+    result = graph.narrow(_reduce(route, start, updates, combine), dtype)
+    return route.restore(_divide(route, result, include_self) if mean else result)
+
+
+def _reset(route: Route, start: Value, updates: Value, combine: str) -> Value:
+    graph = route.graph
+    neutral = graph.constant(identity(combine, start.dtype), "neutral")
+    filler = graph.expand(neutral, route.shape, "neutrals", "Gives each write a value that the reduction ignores.")
+    return route.scatter(start, filler, "reset", "With include_self=False, a touched cell forgets its own value.")
+
+
+def _reduce(route: Route, start: Value, updates: Value, combine: str, name: str = "reduced") -> Value:
+    graph = route.graph
+    if graph.opset < FIRST_OPSETS[combine]:
+        return reduce_by_sorting(route, start, updates, combine, name)
+    reduced = route.scatter(start, updates, name, _VERBS[combine], combine)
+    if combine in ("add", "mul") or not is_float(start.dtype):
+        return reduced
+    # ONNX leaves NaN under max and min open, and runtimes drop it. torch keeps it.
+    if updates.constant is None or np.isnan(updates.constant).any():
+        is_nan = graph.is_nan(updates, "Finds the NaN updates, which a runtime may drop under max and min.")
+        one = graph.constant(1, "one", start.dtype)
+        factors = graph.where(is_nan, updates, one, "nan_or_one", "Keeps each NaN, and makes every other update 1.")
+        reduced = route.scatter(
+            reduced, factors, "with_nans", "Multiplying by NaN marks the cells that got one.", "mul"
+        )
+    is_nan = graph.is_nan(start, "Finds the NaN cells, which a runtime may overwrite under max and min.")
+    return graph.where(is_nan, start, reduced, "nans_kept", "A cell that was NaN stays NaN.")
+
+
+def _divide(route: Route, sums: Value, include_self: bool) -> Value:
+    graph, dtype = route.graph, sums.dtype
+    wide = computable(dtype)
+    zero, one = graph.constant(0, "zero", wide), graph.constant(1, "one", wide)
+    start = graph.expand(one if include_self else zero, sums.shape, "own_counts", "Starts the count of each cell.")
+    counts = _reduce(route, start, graph.expand(one, route.shape, "ones", "Counts 1 for each write."), "add", "counts")
+    wraps = wide != dtype and not is_float(dtype)
+    if wraps:
+        counts = graph.widen(graph.cast(counts, dtype, "torch counts in the data's dtype, where a count can wrap."))
+    if wraps or not include_self:
+        is_zero = graph.binary("Equal", counts, zero, "is_uncounted", "Finds the cells with nothing to average.")
+        counts = graph.where(is_zero, one, counts, "divisors", "Those cells are divided by 1.")
+    total = graph.widen(sums)
+    quotient = graph.binary("Div", total, counts, "mean", "Divides each sum by its count.")
+    if not is_float(dtype):
+        why = "Div rounds integers toward zero, but torch rounds a mean down."
+        # Comparing remainders cannot overflow, as subtracting one from the sum could.
+        truncated = graph.binary("Sub", total, graph.binary("Mul", quotient, counts, "whole", why), "remainder", why)
+        signed = graph.binary("Mul", truncated, counts, "signed_remainder", why) if wraps else truncated
+        rounded_up = graph.cast(graph.binary("Less", signed, zero, "was_rounded_up", why), wide, why)
+        quotient = graph.binary("Sub", quotient, rounded_up, "floored_mean", why)
+    return graph.narrow(quotient, dtype)

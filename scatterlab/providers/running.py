@@ -1,0 +1,191 @@
+"""Run a model or a Call on a provider, in that provider's worker."""
+
+from __future__ import annotations
+
+import functools
+import os
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from scatterlab.calls.call import Call
+from scatterlab.calls.display import array_summary, arrays_html
+from scatterlab.calls.operations.elementwise import scatter
+from scatterlab.calls.storage import call_to_json
+from scatterlab.errors import CrashError, RouteError, ScatterError, UnavailableError
+from scatterlab.markup import html_table
+from scatterlab.providers.models import Runnable, convert_feeds, name_nodes, nodes_in, open_model
+from scatterlab.providers.provider import (
+    Provider,
+    as_provider,
+    kind_of,
+    role_of,
+    settings_of,
+    short_name,
+    takes_calls,
+)
+from scatterlab.workers import pool
+
+_TRIAL_MODEL = """<ir_version: 6, opset_import: ["" : 11]>
+trial (float[2] data, int64[1] index, float[1] src) => (float[2] out) {
+    [trial] out = ScatterElements(data, index, src)
+}
+"""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians, in seconds. A transfer is None where there is none, or where the runtime hides it inside the run."""
+
+    session_seconds: float | None
+    run_seconds: float
+    to_device_seconds: float | None
+    from_device_seconds: float | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    provider: str
+    outputs: list[Any]
+    #: The provider of each node that was left after the runtime's own optimizations.
+    placement: dict[str, str]
+    #: The operator of each of those nodes.
+    operators: dict[str, str]
+    timing: Timing
+    #: With `intermediates=True`, every value of the main graph, by name.
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(array_summary(o) if isinstance(o, np.ndarray) else type(o).__name__ for o in self.outputs)
+        return f"Run({outputs} on {self.provider}, {self.timing.run_seconds * 1000:.3g} ms)"
+
+    def _repr_html_(self) -> str:
+        arrays = {f"output {n}": output for n, output in enumerate(self.outputs) if isinstance(output, np.ndarray)}
+        nodes = [(name, self.operators[name], place) for name, place in self.placement.items()]
+        return arrays_html(repr(self), arrays) + html_table(("node", "operator", "ran on"), nodes[:50])
+
+
+def run(
+    exported: Runnable | Call | onnx.ModelProto | str | os.PathLike[str],
+    *,
+    provider: str | Provider = "cpu",
+    feeds: Mapping[str, Any] | None = None,
+    intermediates: bool = False,
+) -> Run:
+    """Run an export, or an ONNX model with `feeds`, on one provider. It never falls back to another in silence.
+
+    The `torch-*` and `scatterlab-*` providers take a Call instead. `intermediates` also returns every value of the
+    graph, which keeps the runtime from fusing nodes.
+    """
+    provider = as_provider(provider)
+    if isinstance(exported, Call) != takes_calls(provider):
+        advice = "Pass the Call itself." if takes_calls(provider) else "Pass sl.export(call)."
+        raise ScatterError(f"{provider.name} runs {'a Call' if takes_calls(provider) else 'a model'}. {advice}")
+    if isinstance(exported, Call):
+        return execute(exported, provider)
+    if not isinstance(exported, Runnable):
+        model = open_model(exported)
+        name_nodes(model)
+        exported = Runnable(model, convert_feeds(model, feeds or {}))
+    elif feeds is not None:
+        exported = Runnable(exported.model, convert_feeds(exported.model, feeds))
+    return execute_with_values(exported, provider) if intermediates else execute(exported, provider)
+
+
+def with_outputs(runnable: Runnable, names: list[str]) -> Runnable:
+    """A copy whose graph also gives out these values, after its own outputs."""
+    model = open_model(runnable.model)
+    present = {output.name for output in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in present)
+    return Runnable(model, runnable.feeds)
+
+
+def execute_with_values(runnable: Runnable, provider: Provider, names: list[str] | None = None) -> Run:
+    graph = runnable.model.graph
+    opened = with_outputs(runnable, names or [name for node in graph.node for name in node.output if name])
+    whole = execute(opened, provider)
+    values = runnable.feeds | {output.name: value for output, value in zip(opened.model.graph.output, whole.outputs)}
+    return Run(
+        provider.name, whole.outputs[: len(graph.output)], whole.placement, whole.operators, whole.timing, values
+    )
+
+
+def execute(
+    subject: Runnable | Call,
+    provider: Provider,
+    *,
+    repeats: int = 1,
+    optimize: bool = True,
+    inspect: Callable[[list[Any], int], None] | None = None,
+) -> Run:
+    """The first of `repeats` runs. `inspect` is shown each distinct outcome, with how often it came."""
+    require(provider)
+    first: dict[str, Any] = {}
+    seconds: dict[str, list[float]] = {}
+    for reply in _batches(subject, provider, repeats, optimize):
+        first = first or reply
+        for name, samples in reply["seconds"].items():
+            seconds.setdefault(name, []).extend(samples)
+        for outcome in reply["outcomes"] if inspect else ():
+            assert inspect
+            inspect(outcome["outputs"], outcome["count"])
+    medians = {name: statistics.median(samples) for name, samples in seconds.items()}
+    timing = Timing(medians.get("session"), medians["run"], medians.get("to_device"), medians.get("from_device"))
+    nodes = first.get("nodes")
+    if nodes is None and isinstance(subject, Runnable):
+        nodes = [(node.name, node.op_type, provider.name) for node in nodes_in(subject.model)]
+    placement = {name: short_name(place) for name, _, place in nodes or ()}
+    operators = {name: operator for name, operator, _ in nodes or ()}
+    return Run(provider.name, first["outcomes"][0]["outputs"], placement, operators, timing)
+
+
+def _batches(subject: Runnable | Call, provider: Provider, repeats: int, optimize: bool) -> Iterator[dict[str, Any]]:
+    request: dict[str, Any] = {"provider": settings_of(provider)}
+    if isinstance(subject, Call):
+        request["call"] = call_to_json(subject, binary=True)
+    else:
+        request |= {"model": subject.model_bytes, "feeds": subject.feeds, "optimize": optimize}
+    while repeats > 0:
+        reply = pool.call(role_of(provider), "run", request | {"repeats": repeats}, provider.timeout)
+        repeats -= sum(outcome["count"] for outcome in reply["outcomes"])
+        yield reply
+
+
+def require(provider: Provider) -> dict[str, Any]:
+    """What the provider says of itself, once a trial run has shown that it works."""
+    found = _trial(provider)
+    if isinstance(found, str):
+        raise UnavailableError(f"{provider.label} cannot start. {found}", kind_of(provider).fix)
+    return found
+
+
+def forget_trials() -> None:
+    _trial.cache_clear()
+
+
+@functools.lru_cache(maxsize=256)
+def _trial(provider: Provider) -> dict[str, Any] | str:
+    call = scatter([1.0, 2.0], 0, [1], [5.0])
+    subject = call if takes_calls(provider) else Runnable(onnx.parser.parse_model(_TRIAL_MODEL), call.arrays)
+    # A short limit is meant for the user's own run.
+    patient = Provider(**vars(provider) | {"timeout": None})
+    try:
+        (reply,) = _batches(subject, patient, 1, optimize=True)
+        described = pool.call(role_of(provider), "describe", {"provider": settings_of(provider)})
+    except RouteError as error:
+        if isinstance(error, UnavailableError | CrashError):
+            # So that a package installed after this is seen by a fresh process.
+            pool.stop_idle_workers(role_of(provider))
+        return str(error)
+    (output,) = reply["outcomes"][0]["outputs"]
+    return described if np.array_equal(output, call.result()) else f"A trial run gave {output} for {call.result()}."
+
+
+def baseline(runnable: Runnable, *, record: bool = False) -> dict[str, Any]:
+    """What ONNX's evaluator gives when it uses our scatter kernels."""
+    request = {"model": runnable.model_bytes, "feeds": runnable.feeds, "record": record}
+    return pool.call(role_of(Provider("reference")), "baseline", request)

@@ -1,0 +1,118 @@
+"""Warm workers, lent to one caller at a time."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from scatterlab.bounds import limits
+from scatterlab.errors import RouteError, ScatterError
+from scatterlab.workers.cancellation import Cancelled, check_cancelled
+from scatterlab.workers.worker import Role, Worker
+
+#: Abandoned work may finish within this time, which is cheaper than starting torch again.
+_GRACE_SECONDS = 8.0
+#: How long a caller waits for a busy worker before it starts another.
+_PATIENCE_SECONDS = 0.25
+_MOST_PER_ROLE = 4
+
+
+@dataclass
+class _Pool:
+    changed: threading.Condition = field(default_factory=threading.Condition)
+    workers: list[Worker] = field(default_factory=list)
+    lent: set[Worker] = field(default_factory=set)
+    #: Workers that are finishing abandoned work.
+    draining: set[Worker] = field(default_factory=set)
+
+    def borrow(self, role: Role) -> Worker:
+        patience = time.monotonic() + _PATIENCE_SECONDS
+        with self.changed:
+            while True:
+                check_cancelled()
+                for worker in [worker for worker in self.workers if worker not in self.lent and not worker.usable]:
+                    self.workers.remove(worker)
+                    worker.stop()
+                peers = [worker for worker in self.workers if worker.role == role]
+                free = [worker for worker in peers if worker not in self.lent]
+                # A new worker is no sooner ready than one that is starting, or than torch finishing an export.
+                soon = any(worker.starting or (worker in self.draining and role.slow) for worker in peers)
+                if not free and (
+                    not peers or (len(peers) < _MOST_PER_ROLE and not soon and time.monotonic() > patience)
+                ):
+                    free = [Worker(role)]
+                    self.workers += free
+                if free:
+                    self.lent.add(free[0])
+                    return free[0]
+                self.changed.wait(0.02)
+
+    def give_back(self, worker: Worker) -> None:
+        with self.changed:
+            self.lent.discard(worker)
+            self.draining.discard(worker)
+            self.changed.notify_all()
+
+    def drain(self, worker: Worker) -> None:
+        def finish() -> None:
+            try:
+                worker.pending.exception(_GRACE_SECONDS)
+            except TimeoutError:
+                if not worker.starting:
+                    worker.stop()
+            self.give_back(worker)
+
+        self.draining.add(worker)
+        threading.Thread(target=finish, name="scatterlab-drain", daemon=True).start()
+
+
+_pool = _Pool()
+
+
+def call(role: Role, function: str, arguments: dict[str, Any], seconds: float | None = None) -> Any:
+    """Call a function of the role's module in a worker. Arguments and result are JSON, bytes and arrays."""
+    pool = _pool
+    worker = pool.borrow(role)
+    try:
+        value = worker.call(function, arguments, seconds or limits.seconds)
+    except Cancelled:
+        pool.drain(worker)
+        raise
+    except BaseException as error:
+        if not isinstance(error, ScatterError) or (role.fragile and type(error) is RouteError):
+            worker.stop()
+        pool.give_back(worker)
+        raise
+    pool.give_back(worker)
+    return value
+
+
+def workers() -> list[Worker]:
+    with _pool.changed:
+        return list(_pool.workers)
+
+
+def stop_idle_workers(role: Role) -> None:
+    with _pool.changed:
+        for worker in _pool.workers:
+            if worker.role == role and worker not in _pool.lent:
+                worker.stop()
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for worker in workers():
+        worker.stop()
+
+
+def _forget_inherited_workers() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_inherited_workers)

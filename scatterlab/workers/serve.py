@@ -1,0 +1,91 @@
+"""The worker's side: `python serve.py MODULE PARENT_PID` imports a module, and calls its functions on request.
+
+This runs under other interpreters too, where scatterlab is not installed. It needs only NumPy and Python 3.8.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+import types
+from typing import Any
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def _die_with(parent: int) -> None:
+    """Linux kills this process along with its parent, even in the middle of a hang that holds the GIL."""
+    if sys.platform == "linux" and os.getppid() == parent:
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def _expose_package() -> None:
+    """Make our modules importable, without the parent's other packages and without the public API's imports."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+    package = types.ModuleType("scatterlab")
+    package.__path__ = [os.path.dirname(here)]
+    sys.modules["scatterlab"] = package
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    from scatterlab.errors import ScatterError
+
+    known = isinstance(error, ScatterError)
+    return {
+        "failure": str(error) if known else f"{type(error).__name__}: {error}",
+        "verdict": getattr(error, "verdict", None) if known else "error",
+        "phase": getattr(error, "phase", None) if known else None,
+    }
+
+
+def main(module_name: str, parent: int) -> None:
+    _die_with(parent)
+    # The channel moves to private descriptors, so that whatever a runtime prints goes to the log.
+    reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    _expose_package()
+    from scatterlab.workers.channel import GREETING, Channel
+
+    channel, folder = Channel(reader, writer, os.getcwd()), os.getcwd()
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        # On any system, a closed pipe means that the parent is gone.
+        try:
+            while True:
+                requests.put(channel.receive(copy=False))
+        except Exception as error:
+            if not isinstance(error, EOFError):
+                print(f"The request could not be read: {error!r}", file=sys.stderr)
+            os._exit(1)
+
+    writer.write(b"\n" + GREETING)
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        channel.send(_failure(error))
+        return
+    channel.send({"value": None})
+    # Only now: on Windows, loading a library can block while another thread reads a pipe.
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        request = requests.get()
+        try:
+            os.chdir(folder)
+            channel.send({"value": getattr(module, request["function"])(**request["arguments"])})
+        except BaseException as error:
+            channel.send(_failure(error))
+        del request
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

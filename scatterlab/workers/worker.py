@@ -1,0 +1,207 @@
+"""The parent's side of one worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scatterlab.bounds import describe_bytes, limits
+from scatterlab.errors import CrashError, RouteError, ScatterError, UnavailableError, UnsupportedError
+from scatterlab.workers.cancellation import check_cancelled
+from scatterlab.workers.channel import GREETING, LOG_NAME, Channel
+
+_POLL_SECONDS = 0.02
+_LEAST_START_SECONDS = 120.0
+_MOST_LOG_BYTES = 2**24
+_ERRORS = {None: ScatterError, "error": RouteError, "unsupported": UnsupportedError, "unavailable": UnavailableError}
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a worker is for. Workers of one role are interchangeable."""
+
+    #: The module whose functions it calls.
+    module: str
+    python: str | None = None
+    environment: tuple[tuple[str, str], ...] = ()
+    #: Keeps apart workers that would otherwise be alike, such as one runtime's different providers.
+    label: str = ""
+    #: Whether it takes seconds to start, so that waiting for a warm one is worth while.
+    slow: bool = False
+    #: Whether an error may leave the process broken, as a CUDA error does.
+    fragile: bool = False
+
+
+class Worker:
+    """A child process, and a thread that talks to it so that callers can wait with a time limit."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+        self.process: subprocess.Popen[bytes] | None = None
+        self._stopped = False
+        self._folder = tempfile.mkdtemp(prefix="scatterlab-")
+        self._log = Path(self._folder, LOG_NAME)
+        self._log.touch()
+        self._jobs: queue.SimpleQueue[tuple[Any, Future[Any]] | None] = queue.SimpleQueue()
+        self._started: Future[Any] = Future()
+        #: The reply that the worker owes, or last gave.
+        self.pending = self._started
+        self._thread = threading.Thread(target=self._converse, name="scatterlab-worker", daemon=True)
+        self._thread.start()
+
+    @property
+    def usable(self) -> bool:
+        return not self._stopped and (self.process is None or self.process.poll() is None)
+
+    @property
+    def starting(self) -> bool:
+        return not self._started.done()
+
+    def call(self, function: str, arguments: dict[str, Any], seconds: float) -> Any:
+        try:
+            self._wait(self._started, max(seconds, _LEAST_START_SECONDS))
+        except RouteError as error:
+            self.stop()
+            raise UnavailableError(str(error)) from None
+        if self._log.stat().st_size:
+            os.truncate(self._log, 0)
+        reply = self.pending = Future()
+        self._jobs.put(({"function": function, "arguments": arguments}, reply))
+        value = self._wait(reply, seconds)
+        self.pending = self._started
+        return value
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._kill()
+        self._jobs.put(None)
+        self._thread.join(5)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _kill(self) -> None:
+        if self.process is not None and self.process.returncode is None:
+            with contextlib.suppress(OSError):
+                if sys.platform != "win32":
+                    # A script may have started processes of its own.
+                    os.killpg(self.process.pid, signal.SIGKILL)
+                self.process.kill()
+
+    def _wait(self, future: Future[Any], seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                reply = future.result(max(0, min(_POLL_SECONDS, deadline - time.monotonic())))
+                break
+            except TimeoutError:
+                check_cancelled()
+                if time.monotonic() >= deadline:
+                    raise self._crash(f"ran out of time after {seconds:g} s (raise sl.limits.seconds)") from None
+                self._check_resources()
+            except (EOFError, OSError) as error:
+                raise self._crash(self._cause_of_death(error)) from None
+        if "failure" not in reply:
+            return reply["value"]
+        failure = _ERRORS.get(reply["verdict"], RouteError)(reply["failure"])
+        if isinstance(failure, RouteError):
+            failure.phase = reply["phase"]
+        raise failure
+
+    def _check_resources(self) -> None:
+        import psutil
+
+        if self._log.stat().st_size > _MOST_LOG_BYTES:
+            os.truncate(self._log, 0)
+        with contextlib.suppress(psutil.Error):
+            if self.process and psutil.Process(self.process.pid).memory_info().rss > limits.memory_bytes:
+                raise self._crash(
+                    f"used more than {describe_bytes(limits.memory_bytes)} (raise sl.limits.memory_bytes)"
+                )
+
+    def _cause_of_death(self, error: Exception) -> str:
+        if self.process is None:
+            return f"could not start: {error}"
+        try:
+            code = self.process.wait(2)
+        except subprocess.TimeoutExpired:
+            return f"stopped answering: {error!r}"
+        return f"died of {signal.Signals(-code).name}" if -code in set(signal.Signals) else f"exited with status {code}"
+
+    def _crash(self, cause: str) -> CrashError:
+        self._kill()
+        lines = self._log.read_bytes()[-20_000:].decode(errors="replace").strip().splitlines()
+        # Python's fault handler ends with our own frames and a list of modules, which tell the reader nothing.
+        lines = [line for line in lines if line.strip() and "workers" not in line and "Extension modules" not in line]
+        self.stop()
+        output = "\n".join(line[:400] for line in lines[-20:])
+        return CrashError(
+            f"The worker {cause}." + (f" Its last output:\n{output}" if output else " It printed nothing.")
+        )
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        environment = {
+            **os.environ,
+            "ORT_DISABLE_TELEMETRY": "1",
+            "PYTHONUNBUFFERED": "1",
+            **dict(self.role.environment),
+        }
+        search_path = environment.pop("PYTHONPATH", None)
+        if self.role.python:
+            environment.pop("PYTHONHOME", None)
+        elif search_path:
+            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+        script = Path(__file__).with_name("serve.py")
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                [self.role.python or sys.executable, str(script), self.role.module, str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=self._folder,
+                env=environment,
+                # Ctrl-C reaches the parent alone, which decides what to stop.
+                start_new_session=True,
+            )
+
+    def _converse(self) -> None:
+        # The child starts here because Linux ties its death signal to the thread that started it.
+        try:
+            process = self.process = self._start()
+        except OSError as error:
+            self._started.set_exception(error)
+            return
+        assert process.stdin and process.stdout
+        channel = Channel(process.stdout, process.stdin, self._folder)
+
+        def exchange(request: Any, reply: Future[Any]) -> None:
+            try:
+                if request is not None:
+                    channel.send(request)
+                # An interpreter may print before our code runs.
+                elif self._stopped or GREETING not in process.stdout:  # type: ignore[operator]
+                    raise EOFError
+                reply.set_result(channel.receive(copy=True))
+            except Exception as error:
+                reply.set_exception(error)
+
+        exchange(None, self._started)
+        while job := self._jobs.get():
+            exchange(*job)
+            del job
+        self._kill()
+        channel.close()
+        with contextlib.suppress(OSError):
+            process.stdin.close()
+        process.stdout.close()
+        process.wait()
