@@ -199,7 +199,7 @@ class Graph:
         why = "Lets Reshape give an empty array, for which this opset has no allowzero."
         column = self.unsqueeze(self.flatten(value, "column", why), range(1, rank), "column", why)
         ones_and_zeros = self.cast(self.cast(target, BOOL, why), INT64, why)
-        return self.node("Expand", [column, ones_and_zeros], "emptied", why, value.dtype, (None,) * rank)
+        return self._expand(column, ones_and_zeros, (None,) * rank, "emptied", why)
 
     def unsqueeze(self, value: Value, axes: Sequence[int], name: str, why: str) -> Value:
         if not axes:
@@ -228,9 +228,11 @@ class Graph:
     def expand(self, value: Value, shape: Sizes, name: str, why: str) -> Value:
         if value.shape == shape:
             return value
+        return self._expand(value, self.vector(shape, f"{name}_shape"), shape, name, why)
+
+    def _expand(self, value: Value, target: Value, shape: Sequence[Size | None], name: str, why: str) -> Value:
         # ONNX Runtime has no Expand for bfloat16.
         wide = self.widen(value) if value.dtype.kind == "V" else value
-        target = self.vector(shape, f"{name}_shape")
         expanded = self.node("Expand", [wide, target], name, why, wide.dtype, shape, np.broadcast_to)
         return self.narrow(expanded, value.dtype)
 

@@ -25,11 +25,15 @@ class Diagnosis:
 
 def diagnose(examiner: Examiner, request: Request | None, runner: Runner, failure: Attempt) -> Diagnosis:
     diagnosis = Diagnosis()
-    failures = failure.finding.failures
-    if 0 < failures < runner.repeats:
-        runner = replace(
-            runner, repeats=min(max(runner.repeats, _RUNS_PER_FAILURE * runner.repeats // failures), _MOST_RUNS)
-        )
+    comes_and_goes = False
+    if failure.verdict == "wrong":
+        failures = failure.finding.failures
+        if runner.repeats < _RUNS_PER_FAILURE:
+            runner = replace(runner, repeats=_RUNS_PER_FAILURE)
+            failures = attempt(examiner, request, runner).finding.failures
+        if comes_and_goes := failures < runner.repeats:
+            needed = min(_RUNS_PER_FAILURE * runner.repeats // max(failures, 1), _MOST_RUNS)
+            runner = replace(runner, repeats=max(runner.repeats, needed))
 
     def experiment(what: str, request: Request | None, runner: Runner) -> Attempt:
         outcome = attempt(examiner, request, runner)
@@ -38,8 +42,10 @@ def diagnose(examiner: Examiner, request: Request | None, runner: Runner, failur
 
     provider = runner.provider
     assert provider is not None
-    if failure.verdict == "wrong" and runner.repeats > 1 and provider.threads != 1 and provider.name.endswith("cpu"):
-        experiment("one thread", request, replace(runner, provider=replace(provider, threads=1)))
+    if failure.verdict == "wrong" and provider.threads != 1 and provider.name.endswith(("cpu", "openvino")):
+        comes_and_goes |= experiment(
+            "one thread", request, replace(runner, provider=replace(provider, threads=1))
+        ).is_right
     if request is None:
         # Nothing stands between the call and the kernel.
         diagnosis.stage = "kernel"
@@ -65,7 +71,8 @@ def diagnose(examiner: Examiner, request: Request | None, runner: Runner, failur
     else:
         # The second runtime may fail for reasons of its own, so that counts only beside a failure of the first.
         graph_is_wrong = second.verdict == "wrong" or (second.verdict == "error" and failure.verdict != "wrong")
-    if plain and plain.is_right and second.verdict != "wrong":
+    # A race can hide from any experiment by luck.
+    if plain and plain.is_right and second.verdict != "wrong" and not comes_and_goes:
         diagnosis.stage = "session"
     elif graph_is_wrong and request.exporter:
         diagnosis.stage = "optimize" if unoptimized and unoptimized.is_right else "export"

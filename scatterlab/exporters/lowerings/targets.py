@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from scatterlab.exporters.graph import INT64, Graph
+from scatterlab.exporters.graph import INT64, Graph, is_known
 from scatterlab.exporters.values import Size, Sizes, Value
+
+#: Up to this many cells, no route is measurably faster, so the one with fewer nodes wins.
+_SMALL = 8192
+#: In ONNX Runtime, one index tuple costs about as much as transposing this many cells there and back.
+_CELLS_PER_TUPLE = 10
 
 
 @dataclass(frozen=True)
@@ -190,10 +196,16 @@ def choose_route(graph: Graph, shape: Sizes, target: Target, *, reduces: bool, l
         return flat_offsets(graph, shape, target)
     if lowering == "nd":
         return index_tuples(graph, target)
-    if lowering == "lead":
-        return leading_tuples(graph, target)
     # ONNX Runtime's ScatterND loses updates when its threads reduce into one cell. Its ScatterElements does not.
-    if reduces or len(shape) == 1 or lowering == "along":
+    if reduces or len(shape) == 1:
         return along_axis(graph, target) if target.is_along_one_axis else flat_offsets(graph, shape, target)
-    writes_rows = target.addressed[-1] < len(shape) - 1
-    return leading_tuples(graph, target) if writes_rows else index_tuples(graph, target)
+    return (index_tuples if _transposing_pays(shape, target) else leading_tuples)(graph, target)
+
+
+def _transposing_pays(shape: Sizes, target: Target) -> bool:
+    """Whether moving the data twice costs less than an index tuple for each position along the leading axes."""
+    rows = shape[target.addressed[-1] + 1 :]
+    if not is_known(shape + target.grid):
+        return not rows
+    cells, writes, row = (math.prod(size for size in s if isinstance(size, int)) for s in (shape, target.grid, rows))
+    return cells > _SMALL and writes // row * _CELLS_PER_TUPLE > cells
