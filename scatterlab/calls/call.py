@@ -90,6 +90,16 @@ class Call:
 
         return to_code(self, library)
 
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained web page that hovers and steps through the writes. With a `path`, it is also saved."""
+        from scatterlab.calls.page import call_page
+
+        page = call_page(self)
+        if path is not None:
+            with open(path, "w", encoding="utf-8") as file:
+                file.write(page)
+        return page
+
     @cached_property
     def _identity(self) -> str:
         return repr((self.operation, map_arrays(self.arguments, lambda name, array: _fingerprint(array))))
@@ -145,4 +155,4 @@ def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
         if missing.any():
             # Every NaN is the same value, whatever its sign and payload.
             array = np.where(missing, array.dtype.type(np.nan), array)
-    return array.dtype.name, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8)).hexdigest()
+    return array.dtype.name, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()

@@ -63,8 +63,10 @@ class Trace(Sequence[Write]):
     @overload
     def __getitem__(self, number: int) -> Write: ...
     @overload
-    def __getitem__(self, number: slice) -> list[Write]: ...
-    def __getitem__(self, number: int | slice) -> Write | list[Write]:
+    def __getitem__(self, number: slice | list[int]) -> list[Write]: ...
+    def __getitem__(self, number: int | slice | list[int]) -> Write | list[Write]:
+        if isinstance(number, list):
+            return self._expand(np.array([range(len(self))[each] for each in number], np.int64))
         chosen = range(len(self))[number]
         if isinstance(chosen, range):
             return self._expand(np.arange(chosen.start, chosen.stop, chosen.step))
@@ -120,7 +122,7 @@ class Trace(Sequence[Write]):
         """Whether another order may round a floating-point sum or product differently."""
         return orders.may_round(self._writes)
 
-    def replay(self, order: Sequence[int] | None = None) -> np.ndarray:
+    def replay(self, order: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
         """The result of applying the writes with these numbers, in this order. By default, all in index order."""
         numbers = np.arange(len(self)) if order is None else np.asarray(order)
         if numbers.size and (numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= len(self)):

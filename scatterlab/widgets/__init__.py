@@ -1,1 +1,33 @@
-"""The Lab and its panes."""
+"""The Lab and its panes. Each loads on first use."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scatterlab.widgets.call_pane import CallPane
+    from scatterlab.widgets.code_pane import CodePane
+    from scatterlab.widgets.graph_pane import GraphPane
+    from scatterlab.widgets.lab import Lab
+    from scatterlab.widgets.verdict_pane import VerdictPane
+
+_LAZY = {
+    "CallPane": "call_pane",
+    "CodePane": "code_pane",
+    "GraphPane": "graph_pane",
+    "Lab": "lab",
+    "VerdictPane": "verdict_pane",
+}
+
+__all__ = ["CallPane", "CodePane", "GraphPane", "Lab", "VerdictPane"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

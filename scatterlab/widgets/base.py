@@ -1,0 +1,77 @@
+"""What every widget shares. static/pane.js is the other half.
+
+A widget sets `_esm = bundle("its.js")`, sends state with `_show`, and answers the browser's `request("name", {...})`
+in a method `_on_name`, whose return value or ScatterError goes back. Slow work goes to a `_background()`.
+"""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import traitlets
+
+from scatterlab.errors import ScatterError
+from scatterlab.widgets.background import STATE_LOCK, Background, message_of
+
+
+class Widget(anywidget.AnyWidget):
+    # As one text, which a notebook saves far more compactly than nested lists.
+    _state = traitlets.Unicode("{}").tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        self._shown: dict[str, Any] = {}
+        self._backgrounds: list[Background] = []
+        #: Whether a browser has had the widget on screen. Until then, slow work would be for nobody.
+        self._seen = False
+        super().__init__(**traits)
+        self.on_msg(self._receive)
+
+    def _show(self, **changes: Any) -> None:
+        """Merge these into the state that the browser's `update` receives."""
+        with STATE_LOCK:
+            self._shown |= changes
+            self._state = json.dumps(self._shown, separators=(",", ":"), ensure_ascii=False)
+
+    def _background(self, on_error: Callable[[str], Any]) -> Background:
+        self._backgrounds.append(Background(on_error))
+        return self._backgrounds[-1]
+
+    def _receive(self, widget: Any, message: Any, buffers: list[memoryview]) -> None:
+        if not isinstance(message, dict) or "request" not in message:
+            return
+        reply: dict[str, Any] = {"reply": message.get("id")}
+        arguments = message.get("arguments", {}) | ({"content": bytes(buffers[0])} if buffers else {})
+        answer = None
+        try:
+            with STATE_LOCK:
+                answer = getattr(self, f"_on_{message['request']}")(**arguments)
+        except Exception as error:
+            reply["error"] = message_of(error)
+            if not isinstance(error, ScatterError):
+                self.log.exception("scatterlab could not answer %s", message["request"])
+        if isinstance(answer, bytes):
+            self.send(reply, [answer])
+        else:
+            self.send(reply | {"answer": answer})
+
+    def _on_seen(self) -> None:
+        self._seen = True
+
+    def _static_html(self) -> str:
+        """What a saved notebook shows where there is no kernel."""
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        return data | {"text/plain": repr(self), "text/html": self._static_html()}, metadata
+
+    def close(self) -> None:
+        for background in getattr(self, "_backgrounds", ()):
+            background.close()
+        if self.comm is not None:
+            self.layout.close()
+        super().close()

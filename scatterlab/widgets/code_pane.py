@@ -1,0 +1,81 @@
+"""The call as code, and as a text or a file for someone else."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+from scatterlab.calls.bundle import bundle
+from scatterlab.calls.call import Call
+from scatterlab.calls.sharing import read_shared, share_file, share_text
+from scatterlab.errors import ScatterError
+from scatterlab.widgets.background import Job
+from scatterlab.widgets.pane import Pane, checked
+
+_LIBRARIES = ("torch", "numpy", "scatterlab")
+# A larger call's code is made only when asked for, and stays out of the saved notebook.
+_MOST_SHOWN = 4096
+_SETTLE_SECONDS = 0.06
+
+
+class CodePane(Pane):
+    """The call as torch, NumPy and scatterlab code that runs as it stands."""
+
+    _esm = bundle("code.js")
+
+    def _prepare(self) -> None:
+        self._work = self._background(lambda message: self._show(code=None, error=message, stale=False))
+        self._tab = "torch"
+        #: The Lab that this pane is in, whose settings are shared along with the call.
+        self._lab: Any = None
+
+    def _refresh(self) -> None:
+        if self._shown.get("tab") == self._tab and self._seen:
+            self._show(stale=True)
+            self._work.start(self._write)
+        else:
+            self._work.cancel()
+            self._show(**self._written(), tab=self._tab)
+
+    def _write(self, job: Job) -> None:
+        job.pause(_SETTLE_SECONDS)
+        job.publish(self._show, **self._written())
+
+    def _written(self) -> dict[str, Any]:
+        try:
+            size = sum(array.size for array in self._shared.arrays.values())
+            return {"code": self._on_text(self._tab) if size <= _MOST_SHOWN else None, "error": None, "stale": False}
+        except ScatterError as error:
+            return {"code": None, "error": str(error), "stale": False}
+
+    @property
+    def _shared(self) -> Call:
+        if self._call is None:
+            raise ScatterError("This program has no scatter.")
+        return self._call
+
+    def _settings(self) -> dict[str, Any]:
+        return {} if self._lab is None else self._lab._settings()
+
+    def _on_tab(self, tab: str) -> None:
+        self._tab = checked("tab", tab, (*_LIBRARIES, "share"))
+        self._refresh()
+
+    def _on_text(self, tab: str) -> str:
+        return share_text(self._shared, self._settings()) if tab == "share" else self._shared.to_code(tab)
+
+    def _on_file(self) -> str:
+        return share_file(self._shared, self._settings())
+
+    def _on_page(self) -> str:
+        return self._shared.to_html()
+
+    def _on_restore(self, text: str) -> None:
+        if self._lab is None:
+            self.subject = read_shared(text)[0]
+        else:
+            self._lab.restore(text)
+
+    def _static_html(self) -> str:
+        written = self._written()
+        return f"<pre>{html.escape(written['code'] or written['error'] or repr(self))}</pre>"

@@ -1,0 +1,190 @@
+"""The exported graph in Netron, with where each node ran and what it produced."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import traitlets
+
+from scatterlab.calls.bundle import bundle
+from scatterlab.calls.call import Call
+from scatterlab.calls.view import Window, array_view
+from scatterlab.errors import ScatterError
+from scatterlab.exporters.export import EXPORTERS, OPSETS, export
+from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
+from scatterlab.providers.running import run
+from scatterlab.widgets.background import Job, message_of
+from scatterlab.widgets.netron import netron_package
+from scatterlab.widgets.pane import LOWERINGS, ROUTE, HasRoute, Pane, checked
+
+_SETTLE_SECONDS = 0.06
+_BESIDE = {"exporter": EXPORTERS, "opset": OPSETS, "lowering": LOWERINGS, "dynamic": (False, True)}
+
+
+@dataclass
+class _Side:
+    """One export, and its run."""
+
+    exported: Any = None
+    digest: str | None = None
+    run: Any = None
+    #: Why there is no export, or no run.
+    error: str | None = None
+    values: dict[str, Any] | None = None
+    #: The nodes of the Program's open call.
+    found: list[str] = field(default_factory=list)
+
+
+class GraphPane(Pane, HasRoute):
+    """The subject's export, drawn by Netron."""
+
+    _esm = bundle("graph.js")
+    _inputs = ("subject", "call_number", "beside", *ROUTE)
+
+    #: A second export to show beside the first, as what differs: `{"exporter": "dynamo"}`.
+    beside: Any = traitlets.Dict(default_value=None, allow_none=True)
+
+    @traitlets.validate("beside")
+    def _check_beside(self, proposal: Any) -> Any:
+        for name, value in (proposal.value or {}).items():
+            checked(name, value, _BESIDE[checked("A key of beside", name, _BESIDE)])
+        return proposal.value
+
+    def _prepare(self) -> None:
+        self._work = self._background(lambda message: self._show(sides=[{"error": message}], stale=False))
+        self._inspection = self._background(lambda message: self._show_node(error=message))
+        self._packing = self._background(lambda message: self.send({"event": "netron", "error": message}))
+        self._sides: list[_Side] = []
+        self._made: tuple[Any, ...] = ()
+        self._node: tuple[int, str] | None = None
+        self._windows: dict[str, Window] = {}
+        choices = {"exporter": EXPORTERS, "opset": list(OPSETS), "provider": PROVIDER_NAMES, "lowering": LOWERINGS}
+        self._shown = {"choices": choices, "sides": [], "node": None}
+
+    def _routes(self) -> list[dict[str, Any]]:
+        first = {name: getattr(self, name) for name in _BESIDE}
+        return [first] if self.beside is None else [first, first | self.beside]
+
+    def _refresh(self) -> None:
+        subject, number, routes, provider = self.subject, self.call_number, self._routes(), self.provider
+        self._inspection.cancel()
+        self._show(routes=routes, provider=provider, stale=True)
+        if self._seen:
+            self._work.start(lambda job: self._make(job, subject, number, routes, provider))
+
+    def _make(self, job: Job, subject: Any, number: int, routes: list[dict[str, Any]], provider: str) -> None:
+        # The verdict goes first.
+        job.pause(_SETTLE_SECONDS)
+        made = [(subject, route, provider) for route in routes]
+        sides = [
+            self._sides[self._made.index(key)] if key in self._made else _export_and_run(subject, key[1], provider)
+            for key in made
+        ]
+        for side in sides:
+            if side.exported is not None and not isinstance(subject, Call) and number < len(subject.calls):
+                side.found = list(subject.nodes_of(number, side.exported))
+        job.publish(self._adopt, tuple(made), sides)
+
+    def _adopt(self, made: tuple[Any, ...], sides: list[_Side]) -> None:
+        self._made, self._sides = made, sides
+        operators = [Counter(node.op_type for node in _nodes(side)) for side in sides]
+        with self.hold_sync():
+            self._show(sides=[_described(side, other) for side, other in zip(sides, operators[::-1])], stale=False)
+            self._on_node(*self._node or (0, None))
+
+    def _on_route(self, side: int, name: str, value: Any) -> None:
+        if side and name != "provider":
+            self.beside = self._routes()[-1] | {name: value}
+        else:
+            setattr(self, checked("name", name, ROUTE), value)
+
+    def _on_beside(self, shown: bool) -> None:
+        self.beside = {"exporter": "dynamo" if self.exporter != "dynamo" else "scatterlab"} if shown else None
+
+    def _on_netron(self) -> None:
+        self._packing.start(lambda job: job.publish(self.send, {"event": "netron"}, [netron_package()]))
+
+    def _on_model(self, digest: str) -> bytes:
+        for side in self._sides:
+            if side.digest == digest:
+                return bytes(side.exported.model_bytes)
+        raise ScatterError("A newer export has replaced this one.")
+
+    def _on_node(self, side: int, name: str | None) -> None:
+        self._inspection.cancel()
+        if side >= len(self._sides) or name not in (node.name for node in _nodes(self._sides[side])):
+            self._node = None
+            self._show(node=None)
+            return
+        if self._node != (side, name):
+            self._node, self._windows = (side, str(name)), {}
+        chosen = self._sides[side]
+        self._show_node()
+        if chosen.values is None and chosen.run is not None:
+            self._inspection.start(lambda job: self._inspect(job, chosen))
+
+    def _inspect(self, job: Job, side: _Side) -> None:
+        side.values = run(side.exported, provider=side.run.provider, intermediates=True).values
+        job.publish(self._show_node)
+
+    def _on_look(self, name: str, row: int, column: int, zoom: int) -> None:
+        self._windows[name] = Window(max(row, 0), max(column, 0), max(zoom, 0))
+        self._show_node()
+
+    def _show_node(self, error: str | None = None) -> None:
+        if self._node is None:
+            return
+        side = self._sides[self._node[0]]
+        node = next(node for node in _nodes(side) if node.name == self._node[1])
+        values = None
+        if side.values is not None:
+            arrays = {name: side.values.get(name) for name in node.output}
+            values = [
+                array_view(name, array, self._windows.get(name), "source")
+                for name, array in arrays.items()
+                if isinstance(array, np.ndarray) and array.dtype.kind not in "OUSc"
+            ]
+        described = {"side": self._node[0], "name": node.name, "operator": node.op_type, "why": _why(node)}
+        self._show(node=described | {"inputs": list(node.input), "values": values, "error": error or side.error})
+
+
+def _export_and_run(subject: Any, route: dict[str, Any], provider: str) -> _Side:
+    side = _Side()
+    try:
+        side.exported = export(subject, **route)
+        side.digest = hashlib.sha256(side.exported.model_bytes).hexdigest()[:16]
+        if takes_calls(Provider(provider)):
+            side.error = f"{provider} runs the call itself, so this graph did not run."
+        else:
+            side.run = run(side.exported, provider=provider)
+    except ScatterError as error:
+        side.error = message_of(error)[:2000]
+    return side
+
+
+def _nodes(side: _Side) -> Any:
+    return () if side.exported is None else side.exported.model.graph.node
+
+
+def _described(side: _Side, beside: Counter[str]) -> dict[str, Any]:
+    """`beside` counts the operators of the other export. Nodes beyond those counts are marked as differing."""
+    placement, left = side.run.placement if side.run else {}, beside.copy()
+    nodes = []
+    for node in _nodes(side):
+        left[node.op_type] -= 1
+        nodes.append([node.name, node.op_type, placement.get(node.name), bool(beside) and left[node.op_type] < 0])
+    opset = side.exported and side.exported.opset
+    return {"digest": side.digest, "opset": opset, "nodes": nodes, "error": side.error, "found": side.found}
+
+
+def _why(node: Any) -> str:
+    """Our exporter says why. torch's say which line and which ATen operator a node came from."""
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    if traced := notes.get("pkg.torch.onnx.fx_node"):
+        operator = traced.partition("target=")[2].partition("]")[0].removeprefix("torch.ops.")
+        return f"torch's exporter made this node for {operator or traced}."
+    return str(node.doc_string.strip().split("\n")[0]) or "Its exporter did not record why this node is here."

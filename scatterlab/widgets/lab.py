@@ -1,0 +1,108 @@
+"""The Lab: the panes, linked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from scatterlab.calls.presets import opening_call
+from scatterlab.calls.sharing import read_shared, share_text
+from scatterlab.errors import ScatterError
+from scatterlab.widgets.background import STATE_LOCK
+from scatterlab.widgets.call_pane import CallPane
+from scatterlab.widgets.code_pane import CodePane
+from scatterlab.widgets.graph_pane import GraphPane
+from scatterlab.widgets.pane import ROUTE, HasRoute, HasSubject
+from scatterlab.widgets.verdict_pane import AXES, VerdictPane
+
+
+class Lab(ipywidgets.Box, HasSubject, HasRoute):
+    """Edit a call, and see its writes, its exported graph and each runtime's verdict change with it.
+
+    `subject` is a Call or a Program. It can be read, set and observed, as can `exporter`, `opset` and `provider`.
+    """
+
+    def __init__(self, subject: Any = None, **traits: Any) -> None:
+        self._parts: list[ipywidgets.Widget] = []
+        self._links: list[Any] = []
+        super().__init__(subject=opening_call() if subject is None else subject, **traits)
+        subject, route = self.subject, {name: getattr(self, name) for name in ROUTE}
+        self._verdicts = VerdictPane(subject, **route)
+        self._writes = CallPane(subject, layout={"flex": "1 1 100%", "min_width": "0"})
+        self._graph = GraphPane(subject, **route, layout={"flex": "1 1 420px", "min_width": "0"})
+        self._code = CodePane(subject, layout={"flex": "1 1 auto"})
+        self._code._lab = self
+        side = ipywidgets.VBox([self._verdicts, self._code], layout={"flex": "1 1 340px", "min_width": "0"})
+        panes = [self._verdicts, self._writes, self._graph, self._code]
+        self._parts = [*panes, side, side.layout, self.layout]
+        for pane in panes:
+            shared = ("subject", "call_number", *(ROUTE if isinstance(pane, HasRoute) else ()))
+            self._links += [traitlets.link((self, name), (pane, name)) for name in shared]
+        self._links.append(traitlets.dlink((self._verdicts, "row"), (self._writes, "row")))
+        self._graph.observe(self._make_room, "beside")
+        self.observe(self._settings_changed, list(ROUTE))
+        for pane, name in self._setting_traits():
+            pane.observe(self._settings_changed, name)
+        self.layout.flex_flow = "row wrap"
+        self.add_class("scatterlab-lab")
+        self.children = [self._writes, self._graph, side]
+
+    def share(self) -> str:
+        """A short text from which `restore` brings back the call and every setting."""
+        return share_text(self._code._shared, self._settings())
+
+    def restore(self, text: str) -> None:
+        """Take the call and the settings from a shared text, or from the contents of a shared file."""
+        call, settings = read_shared(text)
+        owners = {name: owner for owner, name in [*((self, name) for name in ROUTE), *self._setting_traits()]}
+        with STATE_LOCK:
+            before = self._settings()
+            try:
+                self._apply(owners, settings | {"order_seed": None})
+            except (ScatterError, traitlets.TraitError) as error:
+                self._apply(owners, before)
+                raise ScatterError(f"This shared Lab has a setting that cannot be used. {error}") from None
+            self.subject = call
+            seed = settings.get("order_seed")
+            self._writes.order_seed = seed if type(seed) is int and seed >= 0 else None
+
+    @staticmethod
+    def _apply(owners: dict[str, Any], settings: dict[str, Any]) -> None:
+        for name in owners.keys() & settings.keys():
+            setattr(owners[name], name, settings[name])
+
+    def _setting_traits(self) -> list[tuple[Any, str]]:
+        return [*((self._verdicts, name) for name in AXES), (self._graph, "beside"), (self._writes, "order_seed")]
+
+    def _settings(self) -> dict[str, Any]:
+        route = {name: getattr(self, name) for name in ROUTE}
+        return route | {name: getattr(pane, name) for pane, name in self._setting_traits()}
+
+    def _settings_changed(self, change: Any) -> None:
+        if self._code._tab == "share":
+            self._code._changed(change)
+
+    def _make_room(self, change: Any) -> None:
+        self._graph.layout.flex = "1 1 420px" if change.new is None else "1 1 100%"
+
+    def close(self) -> None:
+        """Stop the Lab's work, and free its panes."""
+        with STATE_LOCK:
+            for link in getattr(self, "_links", ()):
+                link.unlink()
+            parts, self._parts, self._links = getattr(self, "_parts", []), [], []
+            super().close()
+            for part in parts:
+                part.close()
+
+    def __repr__(self) -> str:
+        return f"Lab({self.subject!r})"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return {
+            **super()._repr_mimebundle_(**options),
+            "text/plain": repr(self),
+            "text/html": self._writes._static_html(),
+        }

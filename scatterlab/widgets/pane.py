@@ -1,0 +1,113 @@
+"""A pane shows one side of a subject. Panes work together by linking traits of the same name."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import traitlets
+
+from scatterlab.calls.call import Call
+from scatterlab.calls.presets import opening_call
+from scatterlab.errors import ScatterError
+from scatterlab.exporters.export import EXPORTERS, OPSETS
+from scatterlab.providers.provider import Provider
+from scatterlab.widgets.background import STATE_LOCK
+from scatterlab.widgets.base import Widget
+
+LOWERINGS = (None, "elements", "nd")
+
+
+def is_program(subject: Any) -> bool:
+    # Nobody can hold a Program unless its module is already loaded.
+    module = sys.modules.get("scatterlab.programs.program")
+    return module is not None and isinstance(subject, module.Program)
+
+
+def checked(name: str, value: Any, choices: Any) -> Any:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise ScatterError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}.")
+    return value
+
+
+def provider_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ScatterError(f'A widget takes a provider by its name, such as "cpu", not as {name!r}.')
+    return Provider(name).label
+
+
+class HasSubject(traitlets.HasTraits):
+    #: A Call or a Program. None stands for a small example.
+    subject: Any = traitlets.Any()
+    #: Which of a Program's calls is open.
+    call_number = traitlets.Int(0, min=0)
+
+    @traitlets.validate("subject")
+    def _check_subject(self, proposal: Any) -> Any:
+        subject = opening_call() if proposal.value is None else proposal.value
+        if not isinstance(subject, Call) and not is_program(subject):
+            raise ScatterError(
+                f"The subject must be a Call or a Program, not a {type(subject).__name__}. "
+                "Make one with a builder such as sl.scatter, or with sl.load, sl.capture or sl.from_code."
+            )
+        return subject
+
+    @property
+    def _call(self) -> Call | None:
+        """The subject, or the call that is open in it. None for a Program with no scatter."""
+        if isinstance(self.subject, Call):
+            return self.subject
+        calls = self.subject.calls
+        return calls[min(self.call_number, len(calls) - 1)] if calls else None
+
+
+class HasRoute(traitlets.HasTraits):
+    """How the subject is exported, and where it runs."""
+
+    exporter = traitlets.Unicode("scatterlab")
+    opset = traitlets.Int(18)
+    provider = traitlets.Unicode("cpu")
+    dynamic = traitlets.Bool(False)
+    lowering = traitlets.Unicode(None, allow_none=True)
+
+    @traitlets.validate("exporter", "opset", "lowering")
+    def _check_choice(self, proposal: Any) -> Any:
+        name = proposal.trait.name
+        return checked(name, proposal.value, {"exporter": EXPORTERS, "opset": OPSETS, "lowering": LOWERINGS}[name])
+
+    @traitlets.validate("provider")
+    def _check_provider(self, proposal: Any) -> str:
+        return provider_name(proposal.value)
+
+
+ROUTE = ("exporter", "opset", "provider", "dynamic", "lowering")
+
+
+class Pane(Widget, HasSubject):
+    #: The traits whose changes call for `_refresh`.
+    _inputs: tuple[str, ...] = ("subject", "call_number")
+
+    def __init__(self, subject: Any = None, **traits: Any) -> None:
+        super().__init__(subject=opening_call() if subject is None else subject, **traits)
+        self._prepare()
+        self.observe(self._changed, list(self._inputs))
+        self._changed(None)
+
+    def _prepare(self) -> None:
+        """Set up private attributes, before the first `_refresh`."""
+
+    def _refresh(self) -> None:
+        raise NotImplementedError
+
+    def _changed(self, change: Any) -> None:
+        with STATE_LOCK:
+            if self.comm is not None:
+                self._refresh()
+
+    def _on_seen(self) -> None:
+        if not self._seen:
+            self._seen = True
+            self._refresh()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.subject!r})"

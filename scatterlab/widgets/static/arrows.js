@@ -1,0 +1,39 @@
+// Arrows from cell to cell, on a sheet laid over the grids.
+import { svg } from "./dom.js";
+
+export class Arrows {
+  constructor() {
+    this.element = svg("svg", { class: "arrows", "aria-hidden": "true" });
+  }
+
+  /** Each arrow is [from, to, role]. An end is an element, or a point in the viewport. */
+  draw(arrows) {
+    if (arrows.length === 0) return this.element.replaceChildren();
+    const sheet = this.element.getBoundingClientRect();
+    const box = (end) => {
+      const { x, y, width = 0, height = 0 } = end.getBoundingClientRect?.() ?? end;
+      return { x: x + width / 2 - sheet.x, y: y + height / 2 - sheet.y, width, height };
+    };
+    this.element.replaceChildren(...arrows.map(([from, to, role]) => arrow(box(from), box(to), role)));
+  }
+}
+
+/** Where a line from a box's centre towards a point leaves the box. */
+function edge(box, towards, gap) {
+  const [across, down] = [towards.x - box.x, towards.y - box.y];
+  const part = Math.min((box.width / 2 + gap) / Math.abs(across), (box.height / 2 + gap) / Math.abs(down), 1);
+  return { x: box.x + across * part, y: box.y + down * part };
+}
+
+function arrow(from, to, role) {
+  const [across, down] = [to.x - from.x, to.y - from.y];
+  const distance = Math.hypot(across, down) || 1;
+  // It bows upwards, so that it does not strike through a whole row of values.
+  const bow = (Math.min(110, 16 + distance * 0.34) / distance) * (across < 0 ? -1 : 1);
+  const bend = { x: from.x + across / 2 + down * bow, y: from.y + down / 2 - across * bow };
+  const [start, end] = [edge(from, bend, 0), edge(to, bend, 2)];
+  const angle = (Math.atan2(end.y - bend.y, end.x - bend.x) * 180) / Math.PI;
+  const d = `M${start.x},${start.y}Q${bend.x},${bend.y} ${end.x},${end.y}`;
+  const head = svg("path", { class: "head", d: "M1,0L-8,4.5L-8,-4.5z", transform: `translate(${end.x},${end.y}) rotate(${angle})` });
+  return svg("g", { class: `arrow ${role}` }, svg("path", { class: "halo", d }), svg("path", { class: "shaft", d }), head);
+}

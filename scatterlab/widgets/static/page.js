@@ -1,0 +1,24 @@
+// The script of a page that Call.to_html wrote.
+import { h, put } from "./dom.js";
+import gridStyle from "./grid.css" with { type: "css" };
+import { openShell } from "./shell.js";
+import stageStyle from "./stage.css" with { type: "css" };
+import { plainHeading, Stage } from "./stage.js";
+
+const { form, scenes } = JSON.parse(document.getElementById("scatterlab-scenes").textContent);
+const { signal } = new AbortController();
+const parent = document.getElementById("scatterlab");
+parent.replaceChildren();
+
+let shown = 0;
+const shuffle = (back) => stage.update(scenes[(shown = back ? 0 : (shown % (scenes.length - 1)) + 1)]);
+const heading = (element, view) => put(element, plainHeading(view, form.aliases[view.name]));
+const stage = new Stage({ signal, heading, shuffle: scenes.length > 1 && shuffle });
+const settings = form.fields.map(({ name, kind, text }) => h("code", {}, `${name}=${kind === "key" ? `[${text}]` : text}`));
+const [{ page, total }] = scenes;
+openShell(parent, "page", [gridStyle, stageStyle], signal).append(
+  h(".bar", {}, h("h2.mono", {}, h("b", {}, form.operation)), settings, h("span.muted", {}, form.summary.replaceAll("`", ""))),
+  stage.element,
+  page[1] < total ? h("p.body.muted", {}, `This page holds one corner of each large array, and steps through the first ${page[1]} writes.`) : "",
+);
+stage.update(scenes[0]);

@@ -1,0 +1,150 @@
+"""The matrix of verdicts, by exporter, opset and provider."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import traitlets
+
+from scatterlab.calls.bundle import bundle
+from scatterlab.errors import ScatterError
+from scatterlab.exporters.export import EXPORTERS, OPSETS
+from scatterlab.markup import html_table
+from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
+from scatterlab.verdicts.comparison import compare
+from scatterlab.widgets.background import Job
+from scatterlab.widgets.pane import ROUTE, HasRoute, Pane, checked, provider_name
+
+#: An exporter, an opset and a provider.
+Entry = tuple[str | None, int | None, str]
+
+AXES = ("exporters", "opsets", "providers")
+_SETTLE_SECONDS = 0.25
+_MOST_DETAIL = 2000
+
+
+class VerdictPane(Pane, HasRoute):
+    """Whether each route gives the right answer. `exporter`, `opset` and `provider` name the selected entry."""
+
+    _esm = bundle("verdicts.js")
+    _inputs = ("subject", *ROUTE, *AXES)
+
+    exporters: Any = traitlets.List(list(EXPORTERS))
+    opsets: Any = traitlets.List([18])
+    providers: Any = traitlets.List(["cpu", "reference"])
+    #: The selected entry's row of the report. None until it has been judged for the present subject.
+    row: Any = traitlets.Any(None, read_only=True)
+
+    @traitlets.validate(*AXES)
+    def _check_axis(self, proposal: Any) -> list[Any]:
+        name, members = proposal.trait.name, proposal.value
+        if name == "providers":
+            return list(dict.fromkeys(map(provider_name, members)))
+        choices = EXPORTERS if name == "exporters" else OPSETS
+        return list(dict.fromkeys(checked(name.removesuffix("s"), member, choices) for member in members))
+
+    def _prepare(self) -> None:
+        self._work = self._background(lambda message: self._show(error=message))
+        self._judged: tuple[Any, ...] = ()
+        self._rows: dict[Entry, Any] = {}
+        self._notes: list[str] = []
+        self._shown = {"choices": {"exporters": EXPORTERS, "opsets": list(OPSETS), "providers": PROVIDER_NAMES}}
+
+    def _axis(self, name: str) -> list[Any]:
+        """The members of one axis, which always include the selected entry's."""
+        members = list(dict.fromkeys([*getattr(self, name), getattr(self, name.removesuffix("s"))]))
+        return sorted(members) if name == "opsets" else members
+
+    def _entry(self, exporter: str, opset: int, provider: str) -> Entry:
+        return (None, None, provider) if takes_calls(Provider(provider)) else (exporter, opset, provider)
+
+    def _entries(self) -> list[Entry]:
+        exporters, opsets, providers = map(self._axis, AXES)
+        entries = (self._entry(e, opset, provider) for e in exporters for opset in opsets for provider in providers)
+        return sorted(dict.fromkeys(entries), key=lambda entry: entry[1] is None)
+
+    @property
+    def _selected(self) -> Entry:
+        return self._entry(self.exporter, self.opset, self.provider)
+
+    def _refresh(self) -> None:
+        judged = (self.subject, self.dynamic, self.lowering)
+        if judged != self._judged:
+            self._judged, self._rows, self._notes = judged, {}, []
+        missing = [entry for entry in self._entries() if entry not in self._rows]
+        selected = self._selected
+        if missing and self._seen:
+            self._work.start(lambda job: self._judge(job, *judged, selected, missing))
+        else:
+            self._work.cancel()
+        self._draw(error=None)
+
+    def _judge(
+        self, job: Job, subject: Any, dynamic: bool, lowering: str | None, selected: Entry, missing: list[Entry]
+    ) -> None:
+        def judge(exporter: str | None, opset: int | None, providers: list[str]) -> None:
+            report = compare(
+                subject,
+                exporters=None if exporter is None else [exporter],
+                opsets=None if opset is None else [opset],
+                providers=providers,
+                dynamic=dynamic,
+                lowering=lowering,
+                on_row=lambda row: job.publish(self._add, (exporter, opset, row.provider), row),
+                progress=False,
+            )
+            job.publish(self._note, report.notes)
+
+        if selected in missing:
+            judge(*selected[:2], [selected[2]])
+            job.pause(_SETTLE_SECONDS)
+        lines: dict[tuple[str | None, int | None], list[str]] = {}
+        for exporter, opset, provider in missing:
+            if (exporter, opset, provider) != selected:
+                lines.setdefault((exporter, opset), []).append(provider)
+        # Our own exporter is the quick one, so it does not wait behind torch's.
+        for line in sorted(lines, key=lambda line: ["scatterlab", "torchscript", line[0]].index(line[0])):
+            judge(*line, lines[line])
+
+    def _add(self, entry: Entry, row: Any) -> None:
+        self._rows[entry] = row
+        self._draw()
+
+    def _note(self, notes: list[str]) -> None:
+        self._notes = list(dict.fromkeys([*self._notes, *notes]))
+        self._draw()
+
+    def _draw(self, **more: Any) -> None:
+        row = self._rows.get(self._selected)
+        self._show(
+            entries=[[*entry, getattr(self._rows.get(entry), "verdict", None)] for entry in self._entries()],
+            axes={name: self._axis(name) for name in AXES},
+            selected=self._selected,
+            row=row and {"verdict": row.verdict, "stage": row.stage, "detail": (row.detail or "")[:_MOST_DETAIL]},
+            notes=self._notes,
+            **more,
+        )
+        self.set_trait("row", row)
+
+    def _on_select(self, exporter: str | None, opset: int | None, provider: str) -> None:
+        # An entry that was there only for being selected would vanish from under the pointer.
+        axes = {name: self._axis(name) for name in AXES}
+        with self.hold_trait_notifications():
+            self.exporters, self.opsets, self.providers = axes.values()
+            self.exporter, self.opset, self.provider = exporter or self.exporter, opset or self.opset, provider
+
+    def _on_toggle(self, axis: str, member: Any) -> None:
+        members, single = self._axis(checked("axis", axis, AXES)), axis.removesuffix("s")
+        members = [other for other in members if other != member] if member in members else [*members, member]
+        if not members:
+            raise ScatterError(f"Keep at least one {single}.")
+        with self.hold_trait_notifications():
+            setattr(self, axis, members)
+            if getattr(self, single) not in members:
+                setattr(self, single, members[0])
+
+    def _static_html(self) -> str:
+        rows = [(*entry, row.verdict, row.detail) for entry, row in self._rows.items()]
+        return (
+            html_table(("exporter", "opset", "provider", "verdict", "detail"), rows) if rows else super()._static_html()
+        )
