@@ -21,6 +21,8 @@ It holds the slots named here, and then a layout's table. Functions and arrays a
     WRITE_RUNS,
     WRITE_LINE,
     START_RUNS,
+    # Whether the copy should pass the cache by.
+    STREAM,
     # The layout.
     WIDTH,
     STEP,
@@ -33,7 +35,7 @@ It holds the slots named here, and then a layout's table. Functions and arrays a
     NEXT,
     FAILED,
     TABLE,
-) = range(23)
+) = range(24)
 
 #: The board that a team shares: callers who want it, the posted job, helpers at work on that, and helpers awake.
 CLAIMED, POSTED, VISITORS, LINGERING, BOARD = range(5)

@@ -58,6 +58,9 @@ def layout_of(writes: Writes, *, whole_rows: bool, widest: int) -> Layout:
         apart = math.gcd(writes.data.size, *header[STRIDE], *(loop[TARGET] for loop in loops[:-1]))
         if first_target % apart + length <= apart <= widest and (length == apart or not whole_rows):
             width, pitch, step = length, apart, loops.pop()[SOURCE]
+    if len(loops) > 1 and loops[-1][TARGET] and loops[-1][LENGTH] <= 4 < loops[-2][LENGTH] and width == 1:
+        # A short innermost loop is mostly overhead. Each turn of this one has its own cells, so it can go outermost.
+        loops.insert(0, loops.pop())
     inner = loops[-1] if loops else [1] + [0] * (len(header[FIRST]) - 1)
     direct = (
         width == 1

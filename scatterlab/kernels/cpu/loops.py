@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from scatterlab.dtypes import dtype_named, is_float
-from scatterlab.kernels.cpu.native import compile_cached, pointer, prefetch, specialised
+from scatterlab.kernels.cpu.native import compile_cached, pointer, prefetch, select, specialised
 from scatterlab.kernels.cpu.numbers import format_of
 from scatterlab.kernels.writes import COMBINERS
 
@@ -79,7 +79,8 @@ def _write(cells: Any, target: int, stored: Any, operands: Any) -> None:
         else:
             keeps_tie = KEEPS_POSITIVE_ZERO if math.copysign(1.0, cell) > 0 else KEEPS_NEGATIVE_ZERO
         wins = cell > value if COMBINE == _MAX else cell < value
-        cells[target] = encode_cell(cell if wins | (cell != cell) | (keeps_tie & (cell == value)) else value)
+        keeps = wins | (cell != cell) | (keeps_tie & (cell == value))
+        cells[target] = select(keeps, cells[target], encode_cell(value))
 
 
 def write_runs(

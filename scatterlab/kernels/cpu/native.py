@@ -65,6 +65,16 @@ def stack_words(context: Any, count: Any) -> Any:
 
 
 @intrinsic
+def select(context: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """`chosen if condition else other` with no branch, which before a store would become a slow masked store."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return chosen(numba.boolean, chosen, chosen), emit
+
+
+@intrinsic
 def prefetch(context: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line of `array[offset]`. It need not exist, since a prefetch never faults."""
 
@@ -77,6 +87,28 @@ def prefetch(context: Any, array: Any, offset: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(array, numba.int64), emit
+
+
+@intrinsic
+def stream_line(context: Any, target_at: Any, source_at: Any) -> Any:
+    """Copy 64 bytes to an address that 64 divides, without first reading them into the cache. Follow with `fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source = (builder.inttoptr(at, ir.VectorType(ir.IntType(64), 8).as_pointer()) for at in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64), emit
+
+
+@intrinsic
+def fence(context: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return numba.void(), emit
 
 
 @intrinsic

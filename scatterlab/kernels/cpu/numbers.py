@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from scatterlab.kernels.cpu.native import select
+
 
 @register_jitable
 def _float_of(bits: Any) -> Any:
@@ -25,9 +27,9 @@ def _bits_of(number: Any) -> Any:
 @register_jitable
 def _decode_float16(stored: Any) -> Any:
     magnitude = np.uint32(stored & 0x7FFF)
-    normal = np.uint32((magnitude << 13) + (0x70000000 if magnitude >= 0x7C00 else 0x38000000))
+    normal = np.uint32((magnitude << 13) + 0x38000000 * (1 + (magnitude >= 0x7C00)))
     subnormal = _bits_of(np.float32(np.int32(magnitude)) * np.float32(2.0**-24))
-    return _float_of((subnormal if magnitude < 0x400 else normal) | np.uint32((stored & 0x8000) << 16))
+    return _float_of(select(magnitude < 0x400, subnormal, normal) | np.uint32((stored & 0x8000) << 16))
 
 
 @register_jitable
@@ -38,9 +40,9 @@ def _encode_float16(number: Any) -> Any:
     normal = np.uint32(magnitude - 0x38000000 + 0xFFF + (magnitude >> 13 & 1)) >> 13
     # Beside 0.5, float32 has the spacing of a subnormal float16, so the hardware does the rounding.
     subnormal = _bits_of(_float_of(magnitude) + np.float32(0.5))
-    finite = np.uint16(subnormal) if magnitude < 0x38800000 else np.uint16(normal)
-    special = np.uint16(0x7E00 if magnitude > 0x7F800000 else 0x7C00)
-    return np.uint16((special if magnitude >= 0x47800000 else finite) | np.uint16(bits >> 16 & 0x8000))
+    finite = select(magnitude < 0x38800000, np.uint16(subnormal), np.uint16(normal))
+    special = select(magnitude > 0x7F800000, np.uint16(0x7E00), np.uint16(0x7C00))
+    return np.uint16(select(magnitude >= 0x47800000, special, finite) | np.uint16(bits >> 16 & 0x8000))
 
 
 @register_jitable
@@ -51,7 +53,7 @@ def _decode_bfloat16(stored: Any) -> Any:
 @register_jitable
 def _encode_bfloat16(number: Any) -> Any:
     bits = _bits_of(number)
-    return np.uint16(0x7FC0 if number != number else np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return select(number != number, np.uint16(0x7FC0), np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16))
 
 
 @register_jitable

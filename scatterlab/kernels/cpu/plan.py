@@ -15,9 +15,9 @@ from scatterlab.kernels.writes import Lookup, Writes
 #: Less work than this, in bytes moved, does not pay for a thread.
 BYTES_PER_THREAD = 2**20
 #: Data this small stays in a processor's cache, where reading an index entry costs as much as the write.
-CACHED_BYTES = 2**21
+CACHED_BYTES = 2**24
 #: Below this much work, the time to wake a thread through Python shows.
-SHORT_BYTES = 2**25
+SHORT_BYTES = 2**24
 #: Scratch memory that any call may take, however small its arrays.
 SMALLEST_BUDGET = 2**19
 
@@ -51,24 +51,31 @@ class Plan:
         exact = wanted.hasobject
         self.accumulator = data.dtype if exact else wanted
         self.identity = None if writes.include_self else identity(writes.combine, self.accumulator)
-        #: Whether we must know how many runs reach each row.
-        self.counted = not self.in_place or not writes.include_self or writes.mean is not None
+        #: Whether the writes are all that there is to do.
+        self.plain = self.in_place and writes.include_self and writes.mean is None
+        #: Whether to count the runs into each row: for a mean, or to start only the rows that are written to.
+        self.counted = writes.mean is not None or not writes.include_self or exact
+        self.counted |= not self.in_place and writes.count < data.size
 
         index = sum(entries.nbytes for entries in _lookups(writes))
         budget = max((data.nbytes + index) * 2 // 3, SMALLEST_BUDGET)
         scratch = 0 if self.in_place else self.accumulator.itemsize * (1 + exact)
         widest = budget // threads // scratch if scratch else data.size
-        self.layout = layout = layout_of(writes, whole_rows=self.counted, widest=widest)
+        self.layout = layout = layout_of(writes, whole_rows=not self.plain, widest=widest)
         rows = data.size // layout.pitch
 
-        # A thread reads every index entry that might be its own, so single cells gain only where they miss the cache.
         moved = writes.count * data.itemsize + 8 * layout.runs
-        divisible = layout.width * data.itemsize >= 32 or layout.reach * 2 <= data.size or data.nbytes > CACHED_BYTES
-        self.threads = max(1, min(threads, (data.nbytes + divisible * moved) // BYTES_PER_THREAD, rows))
+        # A thread reads every index entry that might be its own. That is all the work, unless it writes rows,
+        # can skip the lines of others, or misses the cache.
+        shared = layout.width * data.itemsize < 32 and layout.reach * 2 > data.size and data.nbytes < CACHED_BYTES
+        gain = data.nbytes - moved if shared else data.nbytes + moved
+        self.threads = max(1, min(threads, gain // BYTES_PER_THREAD, rows))
         #: The most cells in one range.
-        self.longest = int(budget / self.threads / (scratch + 8 / layout.pitch)) if self.counted else data.size
+        self.longest = int(budget / self.threads / (scratch + 8 / layout.pitch)) if not self.plain else data.size
+        #: Whether few cells are read again after the copy, which may then pass the cache by.
+        self.mostly_copy = 4 * writes.count < data.size
         #: Whether the job is for a team, whose ranges are all of one length.
-        self.short = not self.counted and data.nbytes + moved < SHORT_BYTES
+        self.short = self.plain and data.nbytes + moved < SHORT_BYTES
 
         changes = ["high", "low"] if exact else [writes.update if writes.scale is None else "scale"]
         #: A job for each sum that is kept, lacking only the arrays that are new each time.
@@ -103,7 +110,7 @@ class Plan:
             loops[slot.WRITE_LINE] = library.loop("write_line", *form)
         if not writes.include_self:
             loops[slot.START_RUNS] = library.loop("write_runs", accumulator, accumulator, accumulator, "replace")
-        elif not self.in_place:
+        elif self.counted and not self.in_place:
             half = change if change in ("high", "low") else None
             loops[slot.START_RUNS] = library.loop("write_runs", dtype, dtype, accumulator, "replace", half)
         return loops

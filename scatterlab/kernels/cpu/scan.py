@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 
 from scatterlab.kernels.cpu import job as slot
 from scatterlab.kernels.cpu.layout import FIRST, ITEMSIZE, LENGTH, LOOKUPS, LOOPS, SIZE, SOURCE, STRIDE, TARGET
-from scatterlab.kernels.cpu.native import call, pointer, stack_words
+from scatterlab.kernels.cpu.native import call, fence, pointer, stack_words, stream_line
 
 #: Runs are handed to a loop about this many at a time.
 BATCH = 512
@@ -22,7 +22,7 @@ def fill(job_at: int, low: int, high: int) -> int:
     job = pointer(job_at, np.int64)
     data_bytes, cell_bytes, source_bytes = job[slot.DATA_BYTES], job[slot.CELL_BYTES], job[slot.SOURCE_BYTES]
     data, result = job[slot.DATA] + low * data_bytes, job[slot.RESULT] + low * data_bytes
-    _copy(result, data, (high - low) * data_bytes)
+    _copy(result, data, (high - low) * data_bytes, job[slot.STREAM])
     if not job[slot.WRITE_RUNS]:
         return 0
     cells = job[slot.SCRATCH] or result
@@ -88,12 +88,17 @@ def fill(job_at: int, low: int, high: int) -> int:
 
 
 @register_jitable
-def _copy(target_at: int, source_at: int, count: int) -> None:
+def _copy(target_at: int, source_at: int, count: int, stream: int) -> None:
     # This becomes a vector loop. The C library's copy is three times slower on some processors, at some alignments.
     target, source = pointer(target_at, np.uint8), pointer(source_at, np.uint8)
-    head = -target_at & 63 if count > 64 else 0
+    head = -target_at & 63 if count >= 64 else 0
     for place in range(head):
         target[place] = source[place]
+    if stream:
+        while head + 64 <= count:
+            stream_line(target_at + head, source_at + head)
+            head += 64
+        fence()
     for place in range(head, count):
         target[place] = source[place]
 
