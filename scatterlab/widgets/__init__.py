@@ -8,19 +8,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from scatterlab.widgets.call_pane import CallPane
     from scatterlab.widgets.code_pane import CodePane
+    from scatterlab.widgets.exercise import Exercise
     from scatterlab.widgets.graph_pane import GraphPane
     from scatterlab.widgets.lab import Lab
+    from scatterlab.widgets.race import RacePane
+    from scatterlab.widgets.timing import TimingPane
     from scatterlab.widgets.verdict_pane import VerdictPane
 
 _LAZY = {
     "CallPane": "call_pane",
     "CodePane": "code_pane",
+    "Exercise": "exercise",
     "GraphPane": "graph_pane",
     "Lab": "lab",
+    "RacePane": "race",
+    "TimingPane": "timing",
     "VerdictPane": "verdict_pane",
 }
 
-__all__ = ["CallPane", "CodePane", "GraphPane", "Lab", "VerdictPane"]
+__all__ = ["CallPane", "CodePane", "Exercise", "GraphPane", "Lab", "RacePane", "TimingPane", "VerdictPane"]
 
 
 def __getattr__(name: str) -> Any:
