@@ -280,6 +280,6 @@ def wrong_marks(view: Mapping[str, Any], cells: np.ndarray, returned: np.ndarray
     seen = offsets[(rows >= top) & (rows < bottom) & (columns >= left) & (columns < right)].tolist()
     flat = returned.reshape(-1) if returned is not None and returned.shape == shape else None
     return {
-        "wrong": {offset: "?" if flat is None else short_text(flat[offset]) for offset in seen},
+        "wrong": {offset: "" if flat is None else short_text(flat[offset]) for offset in seen},
         "wrongBins": bins_holding(view["heat"], shape, offsets) if view["heat"] else [],
     }

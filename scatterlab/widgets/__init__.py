@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from scatterlab.widgets.exercise import Exercise
     from scatterlab.widgets.graph_pane import GraphPane
     from scatterlab.widgets.lab import Lab
+    from scatterlab.widgets.program_pane import ProgramPane
     from scatterlab.widgets.race import RacePane
     from scatterlab.widgets.timing import TimingPane
     from scatterlab.widgets.verdict_pane import VerdictPane
@@ -21,12 +22,23 @@ _LAZY = {
     "Exercise": "exercise",
     "GraphPane": "graph_pane",
     "Lab": "lab",
+    "ProgramPane": "program_pane",
     "RacePane": "race",
     "TimingPane": "timing",
     "VerdictPane": "verdict_pane",
 }
 
-__all__ = ["CallPane", "CodePane", "Exercise", "GraphPane", "Lab", "RacePane", "TimingPane", "VerdictPane"]
+__all__ = [
+    "CallPane",
+    "CodePane",
+    "Exercise",
+    "GraphPane",
+    "Lab",
+    "ProgramPane",
+    "RacePane",
+    "TimingPane",
+    "VerdictPane",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -106,16 +106,18 @@ class CallPane(Pane):
             self._follow(0)
 
     def _wrong_row(self) -> Any:
-        call, cells = self.subject, getattr(self.row, "wrong_cells", None)
-        if not isinstance(call, Call) or call.problems or cells is None or len(cells) == 0:
+        call, row = self._call, self.row
+        if call is None or call.problems or row is None or len(row.wrong_cells) == 0:
             return None
-        return self.row
+        return row if call is self.subject or row.culprit == self.call_number else None
 
     def _draw(self) -> None:
         scene = self._scene and self._scene.to_json(self._windows, self._step)
         if scene and (row := self._marked) is not None:
             result = scene["arrays"][-1]
-            result |= wrong_marks(result, row.wrong_cells, row.run.outputs[0] if row.run else None)
+            result |= wrong_marks(
+                result, row.wrong_cells, row.run.outputs[0] if row.run and row.culprit is None else None
+            )
             route = " · ".join(str(part) for part in (row.exporter, row.opset, row.provider) if part)
             scene["wrong"] = {"count": len(row.wrong_cells), "route": route}
         self._show(

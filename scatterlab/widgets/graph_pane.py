@@ -11,18 +11,19 @@ import numpy as np
 import traitlets
 
 from scatterlab.calls.bundle import bundle
-from scatterlab.calls.call import Call
+from scatterlab.calls.call import Call, definition_of
 from scatterlab.calls.view import Window, array_view
 from scatterlab.errors import ScatterError
-from scatterlab.exporters.export import EXPORTERS, OPSETS, export
+from scatterlab.exporters.export import OPSETS, export
+from scatterlab.exporters.lowerings.table import WITH_CHOICE, lowest_opset
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
 from scatterlab.providers.running import run
 from scatterlab.widgets.background import Job, message_of
 from scatterlab.widgets.netron import netron_package
-from scatterlab.widgets.pane import LOWERINGS, ROUTE, HasRoute, Pane, checked
+from scatterlab.widgets.pane import Pane, checked
+from scatterlab.widgets.routes import CHOICES, ROUTE, HasRoute, has_exporter
 
 _SETTLE_SECONDS = 0.06
-_BESIDE = {"exporter": EXPORTERS, "opset": OPSETS, "lowering": LOWERINGS, "dynamic": (False, True)}
 
 
 @dataclass
@@ -51,7 +52,7 @@ class GraphPane(Pane, HasRoute):
     @traitlets.validate("beside")
     def _check_beside(self, proposal: Any) -> Any:
         for name, value in (proposal.value or {}).items():
-            checked(name, value, _BESIDE[checked("A key of beside", name, _BESIDE)])
+            checked(name, value, CHOICES[checked("A key of beside", name, CHOICES)])
         return proposal.value
 
     def _prepare(self) -> None:
@@ -62,17 +63,27 @@ class GraphPane(Pane, HasRoute):
         self._made: tuple[Any, ...] = ()
         self._node: tuple[int, str] | None = None
         self._windows: dict[str, Window] = {}
-        choices = {"exporter": EXPORTERS, "opset": list(OPSETS), "provider": PROVIDER_NAMES, "lowering": LOWERINGS}
+        choices = CHOICES | {"opset": OPSETS, "provider": PROVIDER_NAMES}
         self._shown = {"choices": choices, "sides": [], "node": None}
 
     def _routes(self) -> list[dict[str, Any]]:
-        first = {name: getattr(self, name) for name in _BESIDE}
+        first = {name: getattr(self, name) for name in CHOICES}
+        if not has_exporter(self.subject):
+            first = {"exporter": None, "opset": self.opset}
+            return [first] if self.beside is None else [first, first | {"opset": self.beside.get("opset", self.opset)}]
         return [first] if self.beside is None else [first, first | self.beside]
 
     def _refresh(self) -> None:
         subject, number, routes, provider = self.subject, self.call_number, self._routes(), self.provider
         self._inspection.cancel()
-        self._show(routes=routes, provider=provider, stale=True)
+        is_call = isinstance(subject, Call)
+        self._show(
+            routes=routes,
+            provider=provider,
+            lowerings=is_call and subject.operation in WITH_CHOICE,
+            lowest=lowest_opset(subject)[0] if is_call else 0,
+            stale=True,
+        )
         if self._seen:
             self._work.start(lambda job: self._make(job, subject, number, routes, provider))
 
@@ -91,19 +102,25 @@ class GraphPane(Pane, HasRoute):
 
     def _adopt(self, made: tuple[Any, ...], sides: list[_Side]) -> None:
         self._made, self._sides = made, sides
-        operators = [Counter(node.op_type for node in _nodes(side)) for side in sides]
+        operators = [Counter(map(_kind, _nodes(side))) for side in sides]
         with self.hold_sync():
             self._show(sides=[_described(side, other) for side, other in zip(sides, operators[::-1])], stale=False)
             self._on_node(*self._node or (0, None))
 
     def _on_route(self, side: int, name: str, value: Any) -> None:
         if side and name != "provider":
-            self.beside = self._routes()[-1] | {name: value}
+            self.beside = {key: old for key, old in self._routes()[-1].items() if old is not None} | {name: value}
         else:
             setattr(self, checked("name", name, ROUTE), value)
 
     def _on_beside(self, shown: bool) -> None:
-        self.beside = {"exporter": "dynamo" if self.exporter != "dynamo" else "scatterlab"} if shown else None
+        subject = self.subject
+        if not shown:
+            self.beside = None
+        elif not has_exporter(subject) or (isinstance(subject, Call) and definition_of(subject).node):
+            self.beside = {"opset": 18 if self.opset < 18 else min(self.opset + 1, OPSETS[-1])}
+        else:
+            self.beside = {"exporter": "dynamo" if self.exporter != "dynamo" else "scatterlab"}
 
     def _on_netron(self) -> None:
         self._packing.start(lambda job: job.publish(self.send, {"event": "netron"}, [netron_package()]))
@@ -170,13 +187,18 @@ def _nodes(side: _Side) -> Any:
     return () if side.exported is None else side.exported.model.graph.node
 
 
-def _described(side: _Side, beside: Counter[str]) -> dict[str, Any]:
+def _kind(node: Any) -> tuple[str, bytes]:
+    """Two scatters with different reductions are different operators."""
+    return node.op_type, next((entry.s for entry in node.attribute if entry.name == "reduction"), b"none")
+
+
+def _described(side: _Side, beside: Counter[tuple[str, bytes]]) -> dict[str, Any]:
     """`beside` counts the operators of the other export. Nodes beyond those counts are marked as differing."""
     placement, left = side.run.placement if side.run else {}, beside.copy()
     nodes = []
     for node in _nodes(side):
-        left[node.op_type] -= 1
-        nodes.append([node.name, node.op_type, placement.get(node.name), bool(beside) and left[node.op_type] < 0])
+        left[_kind(node)] -= 1
+        nodes.append([node.name, node.op_type, placement.get(node.name), bool(beside) and left[_kind(node)] < 0])
     opset = side.exported and side.exported.opset
     return {"digest": side.digest, "opset": opset, "nodes": nodes, "error": side.error, "found": side.found}
 

@@ -14,7 +14,9 @@ from scatterlab.widgets.background import STATE_LOCK
 from scatterlab.widgets.call_pane import CallPane
 from scatterlab.widgets.code_pane import CodePane
 from scatterlab.widgets.graph_pane import GraphPane
-from scatterlab.widgets.pane import ROUTE, HasRoute, HasSubject
+from scatterlab.widgets.pane import HasSubject
+from scatterlab.widgets.program_pane import ProgramPane
+from scatterlab.widgets.routes import ROUTE, HasRoute
 from scatterlab.widgets.verdict_pane import AXES, VerdictPane
 
 
@@ -33,21 +35,24 @@ class Lab(ipywidgets.Box, HasSubject, HasRoute):
         self._writes = CallPane(subject, layout={"flex": "1 1 100%", "min_width": "0"})
         self._graph = GraphPane(subject, **route, layout={"flex": "1 1 420px", "min_width": "0"})
         self._code = CodePane(subject, layout={"flex": "1 1 auto"})
+        self._program = ProgramPane(subject, **route, layout={"flex": "1 1 100%", "min_width": "0"})
         self._code._lab = self
         side = ipywidgets.VBox([self._verdicts, self._code], layout={"flex": "1 1 340px", "min_width": "0"})
-        panes = [self._verdicts, self._writes, self._graph, self._code]
+        panes = [self._verdicts, self._writes, self._graph, self._code, self._program]
         self._parts = [*panes, side, side.layout, self.layout]
         for pane in panes:
             shared = ("subject", "call_number", *(ROUTE if isinstance(pane, HasRoute) else ()))
             self._links += [traitlets.link((self, name), (pane, name)) for name in shared]
-        self._links.append(traitlets.dlink((self._verdicts, "row"), (self._writes, "row")))
+        self._links += [
+            traitlets.dlink((self._verdicts, "row"), (pane, "row")) for pane in (self._writes, self._program)
+        ]
         self._graph.observe(self._make_room, "beside")
         self.observe(self._settings_changed, list(ROUTE))
         for pane, name in self._setting_traits():
             pane.observe(self._settings_changed, name)
         self.layout.flex_flow = "row wrap"
         self.add_class("scatterlab-lab")
-        self.children = [self._writes, self._graph, side]
+        self.children = [self._program, self._writes, self._graph, side]
 
     def share(self) -> str:
         """A short text from which `restore` brings back the call and every setting."""

@@ -39,6 +39,8 @@ def netron_package() -> bytes:
     modules = {
         name: re.sub(r"""(from |import\()'\./([\w-]+)\.js'""", r"\1'\2'", read(f"{name}.js")) for name in _MODULES
     }
+    # Netron's brackets around a shape need a CJK font, which many Linux machines lack.
+    modules["view"] = modules["view"].replace(r"\u3008", " ⟨").replace(r"\u3009", "⟩")
     operators = [
         {key: value for key, value in operator.items() if key != "examples"}
         for operator in json.loads(read("onnx-metadata.json"))

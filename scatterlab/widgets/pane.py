@@ -10,12 +10,8 @@ import traitlets
 from scatterlab.calls.call import Call
 from scatterlab.calls.presets import opening_call
 from scatterlab.errors import ScatterError
-from scatterlab.exporters.export import EXPORTERS, OPSETS
-from scatterlab.providers.provider import Provider
 from scatterlab.widgets.background import STATE_LOCK
 from scatterlab.widgets.base import Widget
-
-LOWERINGS = (None, "elements", "nd")
 
 
 def is_program(subject: Any) -> bool:
@@ -26,14 +22,13 @@ def is_program(subject: Any) -> bool:
 
 def checked(name: str, value: Any, choices: Any) -> Any:
     if not any(type(value) is type(choice) and value == choice for choice in choices):
-        raise ScatterError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}.")
+        wanted = (
+            f"from {choices[0]} to {choices[-1]}"
+            if isinstance(choices, range)
+            else f"one of {', '.join(map(repr, choices))}"
+        )
+        raise ScatterError(f"{name} is {value!r}, but must be {wanted}.")
     return value
-
-
-def provider_name(name: Any) -> str:
-    if not isinstance(name, str):
-        raise ScatterError(f'A widget takes a provider by its name, such as "cpu", not as {name!r}.')
-    return Provider(name).label
 
 
 class HasSubject(traitlets.HasTraits):
@@ -59,28 +54,6 @@ class HasSubject(traitlets.HasTraits):
             return self.subject
         calls = self.subject.calls
         return calls[min(self.call_number, len(calls) - 1)] if calls else None
-
-
-class HasRoute(traitlets.HasTraits):
-    """How the subject is exported, and where it runs."""
-
-    exporter = traitlets.Unicode("scatterlab")
-    opset = traitlets.Int(18)
-    provider = traitlets.Unicode("cpu")
-    dynamic = traitlets.Bool(False)
-    lowering = traitlets.Unicode(None, allow_none=True)
-
-    @traitlets.validate("exporter", "opset", "lowering")
-    def _check_choice(self, proposal: Any) -> Any:
-        name = proposal.trait.name
-        return checked(name, proposal.value, {"exporter": EXPORTERS, "opset": OPSETS, "lowering": LOWERINGS}[name])
-
-    @traitlets.validate("provider")
-    def _check_provider(self, proposal: Any) -> str:
-        return provider_name(proposal.value)
-
-
-ROUTE = ("exporter", "opset", "provider", "dynamic", "lowering")
 
 
 class Pane(Widget, HasSubject):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import shutil
 from typing import Any
 
 import traitlets
@@ -13,7 +15,8 @@ from scatterlab.markup import html_table
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
 from scatterlab.verdicts.comparison import compare
 from scatterlab.widgets.background import Job
-from scatterlab.widgets.pane import ROUTE, HasRoute, Pane, checked, provider_name
+from scatterlab.widgets.pane import Pane, checked
+from scatterlab.widgets.routes import CHOICES, ROUTE, HasRoute, has_exporter, provider_name
 
 #: An exporter, an opset and a provider.
 Entry = tuple[str | None, int | None, str]
@@ -21,6 +24,7 @@ Entry = tuple[str | None, int | None, str]
 AXES = ("exporters", "opsets", "providers")
 _SETTLE_SECONDS = 0.25
 _MOST_DETAIL = 2000
+_REPORTABLE = ("wrong", "error", "crash", "unsupported")
 
 
 class VerdictPane(Pane, HasRoute):
@@ -30,8 +34,9 @@ class VerdictPane(Pane, HasRoute):
     _inputs = ("subject", *ROUTE, *AXES)
 
     exporters: Any = traitlets.List(list(EXPORTERS))
-    opsets: Any = traitlets.List([18])
-    providers: Any = traitlets.List(["cpu", "reference"])
+    #: The selected entry's exporter, opset and provider are always in the matrix, besides these.
+    opsets: Any = traitlets.List()
+    providers: Any = traitlets.List(["cpu", *["cuda"] * bool(shutil.which("nvidia-smi")), "reference"])
     #: The selected entry's row of the report. None until it has been judged for the present subject.
     row: Any = traitlets.Any(None, read_only=True)
 
@@ -40,12 +45,15 @@ class VerdictPane(Pane, HasRoute):
         name, members = proposal.trait.name, proposal.value
         if name == "providers":
             return list(dict.fromkeys(map(provider_name, members)))
-        choices = EXPORTERS if name == "exporters" else OPSETS
-        return list(dict.fromkeys(checked(name.removesuffix("s"), member, choices) for member in members))
+        single = name.removesuffix("s")
+        return list(dict.fromkeys(checked(single, member, CHOICES[single]) for member in members))
 
     def _prepare(self) -> None:
         self._work = self._background(lambda message: self._show(error=message))
         self._judged: tuple[Any, ...] = ()
+        self._handing = self._background(lambda message: self._show(busy=None, refusal=message))
+        self._handed: tuple[Any, ...] = ()
+        self._report: Any = None
         self._rows: dict[Entry, Any] = {}
         self._notes: list[str] = []
         self._shown = {"choices": {"exporters": EXPORTERS, "opsets": list(OPSETS), "providers": PROVIDER_NAMES}}
@@ -56,7 +64,9 @@ class VerdictPane(Pane, HasRoute):
         return sorted(members) if name == "opsets" else members
 
     def _entry(self, exporter: str, opset: int, provider: str) -> Entry:
-        return (None, None, provider) if takes_calls(Provider(provider)) else (exporter, opset, provider)
+        if takes_calls(Provider(provider)):
+            return None, None, provider
+        return exporter if self._has_exporter else None, opset, provider
 
     def _entries(self) -> list[Entry]:
         exporters, opsets, providers = map(self._axis, AXES)
@@ -70,7 +80,12 @@ class VerdictPane(Pane, HasRoute):
     def _refresh(self) -> None:
         judged = (self.subject, self.dynamic, self.lowering)
         if judged != self._judged:
-            self._judged, self._rows, self._notes = judged, {}, []
+            self._judged, self._rows, self._notes, self._report = judged, {}, [], None
+            self._has_exporter = has_exporter(self.subject)
+        if self._handed != (judged, self._selected):
+            self._handed = judged, self._selected
+            self._handing.cancel()
+            self._shown |= {"busy": None, "handed": None, "refusal": None}
         missing = [entry for entry in self._entries() if entry not in self._rows]
         selected = self._selected
         if missing and self._seen:
@@ -90,10 +105,10 @@ class VerdictPane(Pane, HasRoute):
                 providers=providers,
                 dynamic=dynamic,
                 lowering=lowering,
-                on_row=lambda row: job.publish(self._add, (exporter, opset, row.provider), row),
+                on_row=lambda row: job.publish(self._add, (exporter, opset, row.settings.label), row),
                 progress=False,
             )
-            job.publish(self._note, report.notes)
+            job.publish(self._note, report)
 
         if selected in missing:
             judge(*selected[:2], [selected[2]])
@@ -110,7 +125,10 @@ class VerdictPane(Pane, HasRoute):
         self._rows[entry] = row
         self._draw()
 
-    def _note(self, notes: list[str]) -> None:
+    def _note(self, report: Any) -> None:
+        self._report = report
+        # A Program's own notes stand beside its list of scatters.
+        notes = (note for note in report.notes if note not in getattr(self.subject, "notes", ()))
         self._notes = list(dict.fromkeys([*self._notes, *notes]))
         self._draw()
 
@@ -120,7 +138,14 @@ class VerdictPane(Pane, HasRoute):
             entries=[[*entry, getattr(self._rows.get(entry), "verdict", None)] for entry in self._entries()],
             axes={name: self._axis(name) for name in AXES},
             selected=self._selected,
-            row=row and {"verdict": row.verdict, "stage": row.stage, "detail": (row.detail or "")[:_MOST_DETAIL]},
+            row=row
+            and {
+                "verdict": row.verdict,
+                "stage": row.stage,
+                "detail": row.detail[:_MOST_DETAIL],
+                "culprit": row.culprit,
+            },
+            reportable=bool(row and self._report and row.verdict in _REPORTABLE),
             notes=self._notes,
             **more,
         )
@@ -142,6 +167,42 @@ class VerdictPane(Pane, HasRoute):
             setattr(self, axis, members)
             if getattr(self, single) not in members:
                 setattr(self, single, members[0])
+
+    def _on_culprit(self) -> None:
+        self.call_number = self._failure().culprit
+
+    def _failure(self) -> Any:
+        if self.row is None or self._report is None:
+            raise ScatterError("This route has not been judged yet.")
+        return self.row
+
+    def _on_shrink(self) -> None:
+        subject, row = self.subject, self._failure()
+        options = {"exporter": row.exporter, "opset": row.opset, "dynamic": self.dynamic, "lowering": self.lowering}
+
+        def adopt(smallest: Any) -> None:
+            self._show(busy=None, refusal="Nothing smaller fails in this way." if smallest == subject else None)
+            route = self.exporter, self.opset
+            self.subject = smallest
+            self.exporter, self.opset = route
+
+        def work(job: Job) -> None:
+            from scatterlab.verdicts.shrinking import shrink
+
+            job.publish(adopt, shrink(subject, provider=row.settings, **options))
+
+        self._show(busy="Shrinking", refusal=None)
+        self._handing.start(work)
+
+    def _on_report(self) -> None:
+        row = self._failure()
+        report = dataclasses.replace(self._report, rows=list(self._rows.values()))
+        self._show(busy="Writing the report and trying workarounds", refusal=None, handed=None)
+        self._handing.start(lambda job: job.publish(self._show, handed=report.bug_report(row), busy=None))
+
+    def _on_stop(self) -> None:
+        self._handing.cancel()
+        self._show(busy=None)
 
     def _static_html(self) -> str:
         rows = [(*entry, row.verdict, row.detail) for entry, row in self._rows.items()]

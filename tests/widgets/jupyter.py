@@ -100,7 +100,7 @@ class Tab:
 
     def check(self):
         faults, self.faults = self.faults, []
-        assert not faults
+        assert not faults, "\n".join(faults)
 
     def close(self):
         self.context.close()
@@ -183,3 +183,16 @@ def type_into(within, label, text):
     cell(within, label).click()
     within.page.keyboard.type(text)
     within.page.keyboard.press("Enter")
+
+
+def verdict(within):
+    """The selected entry's verdict."""
+    return within.locator(".detail .verdict")
+
+
+def netron(within, side=0):
+    return within.locator("iframe").nth(side).content_frame
+
+
+def node(within, operator, side=0):
+    return netron(within, side).locator(".graph-node", has_text=re.compile(f"^{operator}"))

@@ -32,7 +32,7 @@ export function remarkOn(scene, view, offset, writes, place) {
   const remarks = [
     result.counts[place] === 0 && `No write reaches ${name}, so it keeps the data's ${result.texts[place]}.`,
     cell in result.contested && `The order of these writes is not promised, so ${name} may be ${result.contested[cell]}.`,
-    cell in (result.wrong ?? {}) && `✗ ${scene.wrong.route} returned ${result.wrong[cell]} here, not ${result.texts[place]}.`,
+    cell in (result.wrong ?? {}) && `✗ ${scene.wrong.route} returned ${result.wrong[cell] || "another value"} here, not ${result.texts[place]}.`,
   ];
   return remarks.filter(Boolean).join(" ");
 }
@@ -53,13 +53,12 @@ export function restingRemark(scene, editable) {
 }
 
 export function legend(scene) {
-  const item = (count, noun, selector, text, attributes) =>
-    count > 0 && h("span.key", {}, h(`span.swatch.${selector}`, { "aria-hidden": "true" }, text), attributes ?? counted(count, noun));
-  const number = (count, words) => `${count?.toLocaleString("en")} ${words}`;
+  const item = (count, words, selector, sample) =>
+    count > 0 && h("span.key", {}, h(`span.swatch.${selector}`, { "aria-hidden": "true" }, sample), `${count.toLocaleString("en")} ${words}`);
   return [
-    item(scene.collisions, "collision", "badge", scene.order === "result" ? "2?" : "×2"),
-    item(scene.untouched, "", "dashed", "", number(scene.untouched, "untouched")),
-    item(scene.unread, "", "dashed.struck", "0", number(scene.unread, "unread")),
-    scene.wrong && item(scene.wrong.count, "", "badge.miss", "✗", number(scene.wrong.count, `wrong from ${scene.wrong.route}`)),
+    item(scene.collisions, scene.collisions === 1 ? "collision" : "collisions", "badge", scene.order === "result" ? "2?" : "×2"),
+    item(scene.untouched, "untouched", "dashed", ""),
+    item(scene.unread, "unread", "dashed.struck", "0"),
+    scene.wrong && item(scene.wrong.count, `wrong from ${scene.wrong.route}`, "badge.miss", "✗"),
   ];
 }

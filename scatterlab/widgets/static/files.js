@@ -30,12 +30,11 @@ export function copyButton(label, getText) {
   return element;
 }
 
-export function uploadButton(label, onFile) {
+export function uploadButton(label, onFiles, attributes = {}) {
   const onchange = () => {
-    const [file] = input.files;
-    if (file) onFile(file);
+    if (input.files.length) onFiles(...input.files);
     input.value = "";
   };
-  const input = h("input", { type: "file", hidden: true, "aria-label": label, onchange });
+  const input = h("input", { type: "file", hidden: true, "aria-label": label, onchange, ...attributes });
   return [button(label, () => input.click()), input];
 }

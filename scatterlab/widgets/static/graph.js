@@ -23,23 +23,24 @@ class Side {
     this.element = h(".side", {}, this.controls, this.message, h(".canvas", {}, this.frame.element, this.status), this.footer);
   }
 
-  update({ choices, routes, provider, sides, node, stale, own }) {
+  update({ choices, routes, provider, sides, node, stale, lowerings: hasChoice, lowest }) {
     const { number, request } = this;
     const route = routes[number];
     const { digest = null, nodes = [], error, found, opset } = sides[number] ?? {};
     const set = (name) => (value) => request("route", { side: number, name, value });
     const lowerings = choices.lowering.map((name) => [name, name ?? "auto"]);
-    rebuild(this.controls, [route, own], () => [
-      !own && labelled("exporter", select("Exporter", choices.exporter, route.exporter, set("exporter"))),
-      labelled("opset", select("Opset", choices.opset, route.opset, set("opset"))),
-      !own && route.exporter === "scatterlab" && labelled("lowering", select("Lowering", lowerings, route.lowering, set("lowering"))),
-      !own && labelled("dynamic", h("input", { type: "checkbox", checked: route.dynamic, "data-key": "dynamic", onchange: (event) => set("dynamic")(event.target.checked) })),
+    rebuild(this.controls, [route, hasChoice, lowest], () => [
+      route.exporter && labelled("exporter", select("Exporter", choices.exporter, route.exporter, set("exporter"))),
+      labelled("opset", select("Opset", [...new Set([Math.min(route.opset, choices.opset[0]), ...choices.opset])], route.opset, set("opset"))),
+      route.opset < lowest && button(`Use opset ${lowest}`, () => set("opset")(lowest), { class: "primary" }),
+      hasChoice && route.exporter === "scatterlab" && labelled("lowering", select("Lowering", lowerings, route.lowering, set("lowering"))),
+      route.exporter && labelled("dynamic", h("input", { type: "checkbox", checked: route.dynamic, "data-key": "dynamic", onchange: (event) => set("dynamic")(event.target.checked) })),
     ]);
     this.stale = stale;
     this.frame.element.classList.toggle("stale", stale);
     this.frame.element.style.visibility = digest ? "" : "hidden";
     this.footer.inert = stale;
-    setText(this.status, stale ? `Exporting with ${route.exporter}…` : "");
+    setText(this.status, stale ? (route.exporter ? `Exporting with ${route.exporter}…` : "Running…") : "");
     this.status.hidden = !stale;
     setText(this.message, stale ? "" : (error ?? ""));
     if (stale) return;
@@ -49,8 +50,8 @@ class Side {
     if (digest) this.frame.open(digest);
     if (marks !== this.marks) this.frame.tell({ marks: { digest, nodes, provider, found }, selected, reveal: true });
     this.marks = marks;
-    const describe = ([name, operator, ranOn, differs]) => [name, [operator, ranOn && `on ${ranOn}`, differs && "(only here)"].filter(Boolean).join(" ")];
-    const save = async () => download(`${route.exporter}-opset${opset}.onnx`, await request("model", { digest }));
+    const describe = ([name, operator, ranOn, differs]) => [name, [operator, ranOn && `on ${ranOn}`, differs && "≠"].filter(Boolean).join(" ")];
+    const save = async () => download(`${route.exporter ?? "model"}-opset${opset}.onnx`, await request("model", { digest }));
     rebuild(this.footer, [marks, route, opset], () => digest && [
       select("Node", [[null, counted(nodes.length, "node")], ...nodes.map(describe)], selected, (name) => request("node", { side: number, name })),
       opset !== route.opset && h("span.note", {}, `It came out as opset ${opset}.`),
@@ -64,7 +65,7 @@ export default pane("graph", [gridStyle, style], (context) => {
   const sides = [];
   const grids = new Map();
   const [bar, row, words, values] = [h(".bar"), h(".sides"), h(".stack"), h(".bar.values")];
-  const inspector = h(".inspector.body.stack", { "aria-live": "polite" }, words, values);
+  const inspector = h(".inspector.body", { "aria-live": "polite" }, words, values);
   root.append(bar, row, inspector);
 
   function inspect({ node, sides: exports, stale }) {
@@ -100,6 +101,7 @@ export default pane("graph", [gridStyle, style], (context) => {
     rebuild(bar, [provider, paired], () => [
       h("h2", {}, "Graph"),
       labelled("run on", select("Provider", [...new Set([...choices.provider, provider])], provider, (value) => request("route", { side: 0, name: "provider", value }))),
+      paired && h("span.muted", {}, "≠ marks the operators that the other graph lacks, or has fewer of."),
       button("Side by side", () => request("beside", { shown: !paired }), { class: "push", "aria-pressed": String(paired) }),
     ]);
     while (sides.length > routes.length) {

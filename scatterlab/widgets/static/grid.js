@@ -105,8 +105,10 @@ export class Grid {
     // Above rank 3, the third axis from the end runs across, and the earlier ones run down.
     this.slabs.classList.toggle("facets", facets && shape.length > 3);
     this.slabs.style.setProperty("--across", shape.at(-3) ?? 1);
+    const hadFocus = this.slabs.matches(":focus-within");
     put(this.slabs, tables);
     this.rove(this.cells.has(this.current) ? this.current : this.cells.keys().next().value);
+    if (hadFocus) this.cells.get(this.current).focus({ preventScroll: true });
   }
 
   /** Only one cell at a time is a stop for Tab. */

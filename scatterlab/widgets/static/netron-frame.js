@@ -24,7 +24,7 @@ async function start({ modules, metadata }) {
     event() {}
     exception() {}
     openURL() {}
-    get() {}
+    get(name) { return name === "options" ? { attributes: true } : undefined; }
     set() {}
     delete() {}
   }
@@ -67,7 +67,7 @@ function decorate({ nodes = [], provider, found = [] }) {
     const { width } = element.querySelector(".node-border").getBBox();
     const tags = [
       ranOn && [ranOn === provider ? ranOn : `↪ ${ranOn}`, ranOn === provider ? "placed" : "moved"],
-      differs && ["≠ only here", "moved"],
+      differs && ["≠", "moved"],
       found.includes(name) && ["◀ this call", "own"],
     ];
     let left = width + 5;

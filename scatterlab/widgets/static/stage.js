@@ -47,6 +47,8 @@ export class Stage {
 
   update(scene) {
     this.scene = scene;
+    // Rebuilding a grid moves the focus, which must not light a scene that is half drawn.
+    this.updating = true;
     const names = scene.arrays.map((view) => view.name);
     [...this.cards.keys()].filter((name) => !names.includes(name)).forEach((name) => this.cards.delete(name));
     const cards = scene.arrays.map((view) => this.card(view));
@@ -75,6 +77,7 @@ export class Stage {
       shuffle && order && changed !== null && button("Index order", () => shuffle(true)),
     ]);
     this.player.update(scene.total, seek ? scene.total : scene.page[1]);
+    this.updating = false;
     this.paint();
   }
 
@@ -173,7 +176,7 @@ export class Stage {
   }
 
   light() {
-    if (this.held) return;
+    if (this.held || this.updating) return;
     const { writes, count = writes.length, cells = [], remark } = this.focus();
     const cell = (name, offset) => this.grid(name)?.cells.get(offset);
     for (const write of writes) for (const [name, offsets] of Object.entries(write.cells)) cells.push(...offsets.map((offset) => [name, offset]));

@@ -1,5 +1,6 @@
 // The pane of widgets/verdict_pane.py.
 import { button, h, rebuild, setText } from "./dom.js";
+import { copyButton, download } from "./files.js";
 import { pane } from "./pane.js";
 import { meaningOf, routeText, verdictChip } from "./verdict.js";
 import style from "./verdicts.css" with { type: "css" };
@@ -13,13 +14,14 @@ const STAGES = {
 
 export default pane("verdicts", [style], ({ root, request }) => {
   const [chooser, matrix, detail, notes] = [h(".chooser.stack", { hidden: true }), h(".matrix"), h(".detail", { "aria-live": "polite" }), h(".stack")];
+  const actions = h(".stack.actions");
   const message = h(".error", { role: "alert" });
   const attempt = (name, values) => request(name, values).catch((error) => setText(message, error.message));
   const choose = button("Routes", () => {
     chooser.hidden = !chooser.hidden;
     choose.ariaExpanded = String(!chooser.hidden);
   }, { class: "push", "aria-expanded": "false", title: "Choose the exporters, opsets and providers" });
-  root.append(h(".bar", {}, h("h2", {}, "Verdicts"), choose), h(".body.stack", {}, chooser, matrix, message, detail, notes));
+  root.append(h(".bar", {}, h("h2", {}, "Verdicts"), choose), h(".body.stack", {}, chooser, matrix, message, detail, actions, notes));
 
   function table({ entries, selected, axes }) {
     const lines = new Map();
@@ -42,6 +44,22 @@ export default pane("verdicts", [style], ({ root, request }) => {
     );
   }
 
+  function handBack({ row, busy, refusal, handed }) {
+    if (busy) return h(".bar", { role: "status" }, h("span.muted", {}, `${busy}…`), button("Stop", () => attempt("stop"), { "data-key": "action" }));
+    return [
+      h(".bar", {},
+        button("Shrink", () => attempt("shrink"), { "data-key": "action", title: "Find the smallest case that fails in this way" }),
+        button("Write a bug report", () => attempt("report")),
+        row.culprit !== null && button(`Open scatter ${row.culprit}`, () => attempt("culprit")),
+      ),
+      refusal && h(".note", { role: "status" }, refusal),
+      handed && [
+        h("pre.handed", { tabindex: 0, "aria-label": "The bug report, as Markdown" }, handed),
+        h(".bar", {}, copyButton("Copy the report", () => handed), button("Save", () => download("report.md", handed))),
+      ],
+    ];
+  }
+
   return (state) => {
     const { choices, axes, selected, row } = state;
     rebuild(chooser, [choices, axes], () =>
@@ -54,8 +72,11 @@ export default pane("verdicts", [style], ({ root, request }) => {
     rebuild(matrix, [state.entries, selected], () => table(state));
     rebuild(detail, [row, selected, state.error], () => [
       h("p", {}, (row || !state.error) && verdictChip(row?.verdict), " ", h("b", {}, routeText(...selected))),
-      h("p.words", {}, row && [row.detail || meaningOf(row.verdict), row.stage && ` ${STAGES[row.stage]}`]),
+      row?.stage && h("p", {}, STAGES[row.stage]),
+      h("p.words", {}, row && (row.detail || meaningOf(row.verdict))),
     ]);
+    rebuild(actions, [state.reportable, row?.culprit, state.busy, state.refusal, state.handed], () => state.reportable && handBack(state));
+    actions.hidden = !state.reportable;
     rebuild(notes, state.notes, () => state.notes.map((note) => h(".note", {}, note)));
     notes.hidden = state.notes.length === 0;
     matrix.classList.toggle("stopped", Boolean(state.error));

@@ -1,0 +1,169 @@
+"""Time the Lab in a real JupyterLab and Chromium.
+
+    python benchmarks/browser.py [--rounds N]
+
+Every time is read from the browser's clock, except the dynamo export, which the same kernel times between the
+edits. Exits 1 if a target is missed. It needs the test dependencies, and `chromium` on PATH.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from playwright.sync_api import expect
+from widgets.jupyter import PATIENCE, Notebook, cell, chromium, jupyter_server
+
+FRAME = 1000 / 60
+CASES = """
+import time
+generator = np.random.default_rng(0)
+def case(rows, columns, writes):
+    indices = generator.integers(0, columns, (rows, writes))
+    return sl.scatter(generator.random((rows, columns), "float32"), 1, indices, generator.random(indices.shape, "float32"))
+def export_milliseconds(call):
+    start = time.perf_counter()
+    sl.export(call, exporter="dynamo")
+    return (time.perf_counter() - start) * 1000
+"""
+HELPERS = """() => {
+  window.inPane = (name, selector) => document.querySelector(`.scatterlab-${name}`)?.shadowRoot.querySelector(selector);
+}"""
+# The handler, and the style and layout that it causes.
+GESTURES = """async (gesture) => {
+  const cells = [...inPane("call", ".arrays").querySelectorAll(".cell")];
+  const times = [];
+  for (let round = 0; round < 60; round++) {
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    const start = performance.now();
+    if (gesture === "hover") cells[(round * 7) % cells.length].dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+    else inPane("call", '[aria-label="Next write"]').click();
+    inPane("call", ".caption").firstChild?.getBoundingClientRect();
+    times.push(performance.now() - start);
+  }
+  return times;
+}"""
+# From the press of Enter until the page holds the new result, and a verdict that came after the old one was withdrawn.
+WATCH_EDIT = """(expected) => {
+  let start, withdrawn;
+  addEventListener("keydown", (event) => (start = event.timeStamp), { once: true, capture: true });
+  window.edited = new Promise((resolve) => {
+    const observer = new MutationObserver(() => {
+      const verdict = inPane("verdicts", ".detail [data-verdict]");
+      withdrawn ||= !verdict;
+      if (!withdrawn || !verdict || inPane("call", '[data-key="result[2][0]"]').textContent !== expected) return;
+      observer.disconnect();
+      resolve(performance.now() - start);
+    });
+    for (const name of ["call", "verdicts"]) observer.observe(inPane(name, ".pane"), { childList: true, subtree: true });
+  });
+}"""
+OPEN = """async (code) => {
+  const [cell] = jupyterapp.shell.currentWidget.content.widgets;
+  cell.model.sharedModel.setSource(code);
+  const start = performance.now();
+  const until = async (selector) => {
+    while (!inPane(...selector)) await new Promise((resolve) => setTimeout(resolve, 2));
+    return performance.now() - start;
+  };
+  jupyterapp.commands.execute("notebook:run-all-cells");
+  return [await until(["call", ".result .cell"]), await until(["verdicts", ".detail [data-verdict]"])];
+}"""
+
+
+def settle(notebook):
+    expect(notebook.page.locator(".detail [data-verdict]")).to_be_visible(timeout=PATIENCE)
+    expect(notebook.page.locator(".matrix .pending")).to_have_count(0, timeout=PATIENCE)
+    expect(notebook.page.locator("iframe[data-drawn]:not(.stale)")).to_have_count(1, timeout=PATIENCE)
+    notebook.page.wait_for_timeout(300)
+
+
+def close_lab(notebook):
+    notebook.python("lab.close()")
+    expect(notebook.page.locator(".scatterlab")).to_have_count(0)
+
+
+def gestures(notebook, call):
+    """The 95th percentile of hovering and of stepping, and how many messages they sent to the kernel."""
+    notebook.run(f"lab = sl.Lab({call}); lab")
+    settle(notebook)
+    notebook.python("asked = []; lab._writes.on_msg(lambda *message: asked.append(message))")
+    measured = {}
+    for gesture in ("hover", "step"):
+        times = notebook.page.evaluate(GESTURES, gesture)
+        measured[gesture] = statistics.quantiles(times, n=20)[-1], notebook.value("[len(asked), asked.clear()][0]")
+    close_lab(notebook)
+    return measured
+
+
+def edits(notebook, rounds):
+    lab = notebook.run("lab = sl.Lab(); lab")
+    settle(notebook)
+    edit_times, export_times = [], []
+    for number in range(rounds):
+        cell(lab, "index[0][0]").click()
+        notebook.page.keyboard.type("20"[number % 2])
+        notebook.page.wait_for_timeout(200)
+        notebook.page.evaluate(WATCH_EDIT, "65"[number % 2])
+        notebook.page.keyboard.press("Enter")
+        edit_times.append(notebook.page.evaluate("edited"))
+        settle(notebook)
+        export_times.append(notebook.value("export_milliseconds(lab.subject)"))
+    close_lab(notebook)
+    return statistics.median(edit_times), statistics.median(export_times)
+
+
+def openings(notebook, rounds):
+    """For the small case and the large one: the time to the result's cells, and to the first verdict."""
+    times = {"3, 3, 3": [], "64, 25600, 100": []}
+    for _ in range(rounds):
+        for sizes, samples in times.items():
+            notebook.python(f"call = case({sizes})")
+            samples.append(notebook.page.evaluate(OPEN, "lab = sl.Lab(call); lab"))
+            settle(notebook)
+            close_lab(notebook)
+    return [[statistics.median(column) for column in zip(*samples)] for samples in times.values()]
+
+
+def measure(notebook, rounds):
+    """Yields each line of the report, and whether it meets its target."""
+    notebook.python(CASES)
+    notebook.page.evaluate(HELPERS)
+    for name, sizes in [("3×3", "3, 3, 3"), ("16×16", "16, 16, 16"), ("64×25600", "64, 25600, 100")]:
+        for gesture, (slowest, messages) in gestures(notebook, f"case({sizes})").items():
+            # Stepping through a large array also fetches the cells that come into view, without waiting for them.
+            is_local = messages == 0 or (gesture, name) == ("step", "64×25600")
+            yield (
+                f"{gesture} at {name}: {slowest:.1f} ms, {messages} messages (target 16.7 ms)",
+                slowest <= FRAME and is_local,
+            )
+    edit, export = edits(notebook, 2 * rounds)
+    yield (
+        f"edit to verdict: {edit:.1f} ms, 1/{export / edit:.1f} of a dynamo export's {export:.0f} ms (target 1/20)",
+        edit * 20 <= export,
+    )
+    for until, small, large in zip(("the result", "the verdict"), *openings(notebook, rounds)):
+        yield (
+            f"opening until {until}: {large:.0f} ms at 64×25600, {large / small:.2f}× the {small:.0f} ms at 3×3 (target 3×)",
+            large <= 3 * small,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds, missed = parser.parse_args().rounds, False
+    with tempfile.TemporaryDirectory() as folder, jupyter_server(folder) as server, chromium() as browser:
+        notebook = Notebook(browser, server, folder, height=1100)
+        for line, is_met in measure(notebook, rounds):
+            print(f"{'ok' if is_met else 'MISSED':<7}{line}", flush=True)
+            missed |= not is_met
+        notebook.check()
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
