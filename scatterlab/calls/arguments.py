@@ -82,7 +82,7 @@ def _convert(name: str, parameter: Parameter, value: Any, data_dtype: np.dtype |
         case "indices" if isinstance(value, tuple | list):
             return tuple(None if m is None else _array(f"{name}[{i}]", m, "index") for i, m in enumerate(value))
         case "key":
-            return tuple(_key_member(f"{name}[{i}]", member) for i, member in enumerate(_key_members(value)))
+            return tuple(_key_member(f"{name}[{i}]", member) for i, member in enumerate(key_members(value)))
         case "source" if parameter.scalar and isinstance(value, Scalar):
             return _scalar(name, value)
         case "data" | "index" | "mask" | "source":
@@ -115,7 +115,7 @@ def _scalar(name: str, value: Scalar) -> Scalar:
     return value
 
 
-def _key_members(key: Any) -> tuple[Any, ...]:
+def key_members(key: Any) -> tuple[Any, ...]:
     if isinstance(key, tuple):
         return key
     # torch reads a short list that holds lists, tensors or slices as if it were a tuple.

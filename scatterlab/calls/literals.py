@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 import textwrap
 import zlib
 from typing import Any
@@ -13,6 +14,11 @@ import numpy as np
 from scatterlab.dtypes import plain, same_values
 
 _MOST_LISTED = 1024
+_MODULES = (
+    ("base64", "copy", "ctypes", "os", "random", "sys", "tempfile", "zlib"),
+    ("ml_dtypes", "np", "onnx", "torch", "sl"),
+)
+_ALIASES = {"np": "numpy as np", "sl": "scatterlab as sl"}
 
 
 class Name(str):
@@ -74,19 +80,6 @@ def array_literal(array: np.ndarray, library: str) -> str:
 def with_imports(lines: list[str]) -> str:
     """A script: these lines, under the imports that they use."""
     body = "\n".join(lines)
-    groups = (
-        {"base64.": "base64", "sys.": "sys", "zlib.": "zlib"},
-        {
-            "ml_dtypes.": "ml_dtypes",
-            "np.": "numpy as np",
-            "onnx.": "onnx",
-            "torch.": "torch",
-            "sl.": "scatterlab as sl",
-        },
-    )
-    starts = " (=[,\n-"
-    used = (
-        "".join(f"import {module}\n" for use, module in group.items() if any(s + use in f" {body}" for s in starts))
-        for group in groups
-    )
-    return "".join(f"{imports}\n" for imports in used if imports) + body + "\n"
+    used = set(re.findall(r"(?<![\w.])(\w+)\.\w", re.sub(r"(?m)^\s*from .*|#.*", "", body)))
+    groups = ("".join(f"import {_ALIASES.get(name, name)}\n" for name in group if name in used) for group in _MODULES)
+    return "".join(f"{imports}\n" for imports in groups if imports) + body + "\n"

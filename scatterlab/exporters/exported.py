@@ -22,6 +22,7 @@ Dynamic = bool | Mapping[str, int | Sequence[int]]
 
 @dataclass(frozen=True)
 class Request:
+    #: None for an ONNX model. Internally "table" is the dynamo exporter with our translation table.
     exporter: str | None
     opset: int
     dynamic: Dynamic = False

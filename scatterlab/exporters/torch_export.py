@@ -21,8 +21,8 @@ _export = torch.onnx.export
 def export_module(
     module: torch.nn.Module, args: tuple[Any, ...], exporter: str, opset: int, optimize: bool, **options: Any
 ) -> bytes:
-    """The "scatterlab" exporter is here the dynamo exporter with our translation table."""
-    if exporter == "scatterlab":
+    """The "scatterlab" and "table" exporters are here the dynamo exporter with our translation table."""
+    if exporter in ("scatterlab", "table"):
         from scatterlab.exporters.translation import translation_table
 
         options["custom_translation_table"] = translation_table(opset)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from scatterlab.calls.call import Call
@@ -13,10 +14,11 @@ from scatterlab.exporters.exported import Dynamic, Request
 from scatterlab.providers.discovery import status_of
 from scatterlab.providers.provider import Provider, as_provider, takes_calls
 from scatterlab.verdicts import stages
-from scatterlab.verdicts.examiner import CallExaminer, Examiner, Runner
+from scatterlab.verdicts.examiner import CallExaminer, Examiner, Finding, Runner
+from scatterlab.verdicts.failures import isolate
 from scatterlab.verdicts.progress import with_progress
 from scatterlab.verdicts.report import Report, Row
-from scatterlab.verdicts.routes import attempt
+from scatterlab.verdicts.routes import Attempt, attempt
 
 
 def compare(
@@ -46,11 +48,9 @@ def compare(
     examiner = examiner_for(subject, rtol, atol)
     usual_exporters, usual_opsets = examiner.defaults()
     # An ONNX model has no exporter, whichever were asked for.
-    chosen_exporters = (
-        usual_exporters if usual_exporters == [None] else _listed("exporters", exporters, usual_exporters)
-    )
-    chosen_opsets = _listed("opsets", opsets, usual_opsets)
-    chosen = _listed("providers", providers, [] if providers is not None else _usual_providers(chosen_opsets))
+    chosen_exporters = usual_exporters if usual_exporters == [None] else listed("exporters", exporters, usual_exporters)
+    chosen_opsets = listed("opsets", opsets, usual_opsets)
+    chosen = listed("providers", providers, [] if providers is not None else _usual_providers(chosen_opsets))
     runners = [Runner(provider, repeats) for provider in dict.fromkeys(map(as_provider, chosen))]
     names = (constants,) if isinstance(constants, str) else tuple(constants)
     requests = [
@@ -94,6 +94,7 @@ def take_route(examiner: Examiner, request: Request | None, runner: Runner, *, d
     if diagnose and outcome.verdict in ("wrong", "error", "crash") and not examiner.problems:
         diagnosis = stages.diagnose(examiner, request, runner, outcome)
         finding, stage = finding.noting(str(diagnosis) if diagnosis.tried else ""), diagnosis.stage
+        finding = _located(examiner, request, runner, replace(outcome, finding=finding))
     elif diagnose and outcome.is_right and outcome.exported:
         finding = finding.noting(examiner.second_thoughts(outcome.exported, Runner(runner.provider)) or "")
     judgement = finding.judgement
@@ -115,7 +116,27 @@ def take_route(examiner: Examiner, request: Request | None, runner: Runner, *, d
     )
 
 
-def _listed(name: str, given: Any, default: list[Any]) -> list[Any]:
+def _located(examiner: Examiner, request: Request | None, runner: Runner, outcome: Attempt) -> Finding:
+    """A Program that gave no answer cannot be observed inside, so try its scatters one by one."""
+    subject, finding = examiner.subject, outcome.finding
+    if (
+        isinstance(subject, Call)
+        or not subject.calls
+        or finding.judgement.culprit is not None
+        or finding.judgement.settled
+    ):
+        return finding
+    if (isolated := isolate(subject, request, runner, outcome)) is None:
+        return finding.noting(
+            "No scatter fails in this way on its own, so the fault lies elsewhere or needs its context."
+        )
+    finding = replace(finding, judgement=replace(finding.judgement, culprit=isolated[0]))
+    return finding.noting(
+        f"The first scatter that fails in this way on its own is at {subject.calls[isolated[0]].origin}."
+    )
+
+
+def listed(name: str, given: Any, default: list[Any]) -> list[Any]:
     if given is None:
         return default
     chosen = list(dict.fromkeys(given)) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

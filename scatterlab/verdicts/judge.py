@@ -34,6 +34,8 @@ class Judgement:
     exact: bool = True
     #: In a Program, the number of the first scatter that went wrong.
     culprit: int | None = None
+    #: In a Program, whether every scatter was seen to be right.
+    settled: bool = False
 
     @property
     def is_right(self) -> bool:

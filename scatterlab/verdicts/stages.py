@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+import onnx
+
+from scatterlab.calls.call import Call
 from scatterlab.exporters.exported import Request
 from scatterlab.verdicts.examiner import Examiner, Runner
 from scatterlab.verdicts.routes import Attempt, attempt
@@ -53,10 +56,10 @@ def diagnose(examiner: Examiner, request: Request | None, runner: Runner, failur
 
     is_torchs = request.exporter in ("dynamo", "torchscript")
     unoptimized = None
-    if (is_torchs or (request.exporter and failure.exported and failure.exported.call is None)) and request.optimize:
+    if is_torchs or (request.exporter and not isinstance(examiner.subject, Call)):
         unoptimized = experiment("the exporter's optimizer off", replace(request, optimize=False), runner)
     if is_torchs:
-        experiment("scatterlab's lowering", replace(request, exporter="scatterlab", optimize=True), runner)
+        experiment("scatterlab's lowering", ours(examiner, request), runner)
     if failure.phase == "export":
         diagnosis.stage = "optimize" if unoptimized and unoptimized.phase != "export" else "export"
         return diagnosis
@@ -81,9 +84,13 @@ def diagnose(examiner: Examiner, request: Request | None, runner: Runner, failur
     return diagnosis
 
 
-def _is_malformed(failure: Attempt) -> bool:
-    import onnx
+def ours(examiner: Examiner, request: Request) -> Request:
+    """The same request of our own lowering, which reaches a Program through torch, and so only from opset 18."""
+    opset = request.opset if isinstance(examiner.subject, Call) else max(request.opset, 18)
+    return replace(request, exporter="scatterlab", opset=opset, optimize=True)
 
+
+def _is_malformed(failure: Attempt) -> bool:
     assert failure.exported is not None
     try:
         onnx.checker.check_model(failure.exported.model, full_check=True)

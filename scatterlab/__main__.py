@@ -1,0 +1,3 @@
+from scatterlab.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,133 @@
+"""An ONNX model with its feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from scatterlab.bounds import check_array
+from scatterlab.calls.call import Call, writes_of
+from scatterlab.calls.storage import call_from_json
+from scatterlab.dtypes import cast
+from scatterlab.errors import RouteError, ScatterError
+from scatterlab.exporters.exported import Exported, Request
+from scatterlab.exporters.lowerings.table import lowest_opset
+from scatterlab.exporters.upgrade import upgrade
+from scatterlab.kernels.writes import Lookup
+from scatterlab.programs.program import Program
+from scatterlab.providers import models, running
+from scatterlab.providers.models import Runnable
+from scatterlab.providers.provider import Provider
+
+#: Sizes to try, in turn, for the axes that a model leaves open.
+_OPEN_SIZES = (3, 2, 1)
+
+
+class OnnxProgram(Program):
+    def __init__(self, name: str, model: onnx.ModelProto, feeds: Mapping[str, Any] | None) -> None:
+        """The model becomes this Program's own."""
+        self.name, self.notes, self._flaws = name, [], []
+        models.name_nodes(model)
+        try:
+            onnx.checker.check_model(model)
+        except onnx.checker.ValidationError as error:
+            self._flaws.append(f"onnx.checker refuses the model: {str(error).splitlines()[0]}")
+        given = {key: array.copy() for key, array in models.convert_feeds(model, feeds or {}, partial=True).items()}
+        missing = [entry for entry in models.fed_inputs(model) if entry.name not in given]
+        if missing:
+            self._generate(model, given, missing)
+            names = ", ".join(entry.name for entry in missing)
+            self.notes.append(
+                f"No values were given for {names}, so they were generated, with valid indices if any fit."
+            )
+        else:
+            self._evaluate(Runnable(model, given))
+        if self._obstacle:
+            self._observe_on_runtime()
+        scatters = {node.name: node for node in models.nodes_in(model)}
+        for call, node in zip(self.calls, self._nodes):
+            lowest, need = lowest_opset(call)
+            if lowest > self.runnable.opset and node in scatters and scatters[node].op_type != "Scatter":
+                self._flaws.append(
+                    f"{call.origin}: {need} needs opset {lowest}, but the model has {self.runnable.opset}."
+                )
+
+    @property
+    def problems(self) -> list[str]:
+        return [*dict.fromkeys(self._flaws), *super().problems]
+
+    def _evaluate(self, runnable: Runnable) -> bool:
+        """Take the baseline outputs and the calls from ONNX's evaluator, and say whether all went well."""
+        try:
+            reply = running.baseline(runnable, record=True)
+        except RouteError as error:
+            reply = {"outputs": None, "calls": [], "problem": str(error)}
+        self.runnable, self.outputs, self._obstacle = runnable, reply["outputs"], reply["problem"]
+        self._nodes = [entry["node"] for entry in reply["calls"]]
+        self.calls = [call_from_json(entry["call"], f"node {entry['node']}") for entry in reply["calls"]]
+        return self.outputs is not None
+
+    def _observe_on_runtime(self) -> None:
+        """Find the calls of a model that the evaluator cannot run, such as one with a runtime's own operators."""
+        cause = self._obstacle.splitlines()[0][:200]
+        self.notes.append(f"ONNX's evaluator cannot run this model ({cause}), so only its scatters are judged.")
+        nodes = scatter_nodes(self.runnable.model)
+        try:
+            names = [name for node in nodes for name in node.input if name]
+            values = running.execute_with_values(self.runnable, Provider("cpu"), names).values
+            found = [models.call_from_node(node, [values.get(name) for name in node.input]) for node in nodes]
+        except ScatterError:
+            return
+        self._nodes = [node.name for node in nodes]
+        self.calls = [
+            Call(c.operation, c.arguments, check=False, origin=f"node {n}") for c, n in zip(found, self._nodes)
+        ]
+
+    def _generate(self, model: onnx.ModelProto, given: dict[str, np.ndarray], missing: list[Any]) -> None:
+        known = {
+            symbol: size
+            for entry in model.graph.input
+            if entry.name in given
+            for symbol, size in zip(models.declared_shape(entry) or (), given[entry.name].shape)
+            if isinstance(symbol, str) and symbol != "?"
+        }
+
+        def attempt(open_size: int, bound: int) -> bool:
+            generator, feeds = np.random.default_rng(0), dict(given)
+            for entry in missing:
+                declared, dtype = models.declared_shape(entry), models.declared_dtype(entry)
+                shape = [size if isinstance(size, int) else known.get(size, open_size) for size in declared or ()]
+                check_array(entry.name, shape, 8)
+                highest = 2 if dtype.kind == "b" else bound if dtype in (np.int32, np.int64) else 10
+                feeds[entry.name] = cast(np.asarray(generator.integers(0, highest, shape)), dtype)
+            return self._evaluate(Runnable(model, feeds))
+
+        # Zero is a valid index everywhere. The calls that it gives then show how far indices may range.
+        for open_size in _OPEN_SIZES:
+            if attempt(open_size, 1):
+                sizes = [size for call in self.calls for size in _indexed_sizes(call)]
+                next(filter(lambda bound: attempt(open_size, bound), (max(min(sizes, default=2), 1), 2, 1)))
+                return
+
+    def _export(self, request: Request) -> Exported:
+        model = self.runnable.model
+        if request.opset != self.runnable.opset:
+            model = upgrade(model, request.opset)
+            models.name_nodes(model)
+        return Exported(model, self.runnable.feeds, request=Request(None, request.opset))
+
+    def nodes_of(self, number: int, exported: Exported) -> list[str]:
+        return [node.name for node in models.nodes_in(exported.model) if node.name == self._nodes[number]]
+
+
+def scatter_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those of the main graph, whose inputs and outputs a runtime can be asked for."""
+    return [node for node in model.graph.node if node.op_type in models.SCATTER_BUILDERS and not node.domain]
+
+
+def _indexed_sizes(call: Call) -> list[int]:
+    target = writes_of(call).target
+    return [size for size, part in zip(target.view, target.coordinates) if isinstance(part, Lookup)]

@@ -1,0 +1,171 @@
+"""Find the Python in a report: a script, an indented block, a transcript, a Markdown issue or a notebook.
+
+Whatever is not code becomes a blank line, so that line numbers stay those of the report.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+
+from scatterlab.errors import ScatterError
+
+_PROMPT = re.compile(r"^\s*(>>>|In ?\[[\d ]*\]:)(?: |$)")
+_CONTINUATION = re.compile(r"^\s*\.\.\.+:?(?: |$)")
+_MAGIC = re.compile(r"^(\s*)(?:[%!][%A-Za-z].*|(?:\$ )?pip3? install .*)$", re.MULTILINE)
+_PYTHON = ("python", "python3", "py", "py3", "pycon", "ipython", "ipython3", "python-repl")
+_MAYBE_PYTHON = ("", "text", "txt", "console", "shell", "sh", "bash")
+# What word processors and web pages put in place of the characters that were typed.
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d\u2212\u2013", "  ''\"\"--", "\u200b\ufeff")
+
+
+@dataclass
+class Script:
+    code: str
+    #: In a session or a report, a statement that fails does not end the story.
+    keeps_going: bool = False
+    #: For a notebook, the line of `code` at which each code cell starts, and that cell's number.
+    cells: list[tuple[int, int]] = field(default_factory=list)
+    #: Why a block that claims to be Python was left out.
+    skipped: str | None = None
+
+    def place(self, line: int) -> str:
+        starts = [(start, number) for start, number in self.cells if start <= line]
+        return f"cell {starts[-1][1]}, line {line - starts[-1][0] + 1}" if starts else f"line {line}"
+
+
+def find_script(text: str) -> Script:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if not text.strip():
+        raise ScatterError("There is no code here: the text is empty.")
+    if text.lstrip().startswith("{") and '"cells"' in text:
+        return _from_notebook(text)
+    is_markdown = re.search(r"^[\s>]*(```|~~~)", text, re.MULTILINE)
+    try:
+        script = _from_block(text)
+        if not (is_markdown and script.keeps_going):
+            return script
+    except SyntaxError as error:
+        failure = _sentence(error, f"line {error.lineno or 1}")
+        # A script with a slip in it is not prose around an indented block.
+        if not is_markdown and re.search(
+            r"^(import |from \S+ import |class \w+.*:$|def \w+\(|\w+ = )", text, re.MULTILINE
+        ):
+            raise ScatterError(failure) from None
+        if not is_markdown:
+            return _from_markdown(text, failure)
+    return _from_markdown(text, "There is no Python code in this text's code blocks.")
+
+
+def _sentence(error: SyntaxError, place: str) -> str:
+    return f"{place.capitalize()} is not valid Python: {error.msg.rstrip('.')}."
+
+
+def _parse(code: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(code)
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error) or "it is nested too deeply") from None
+
+
+def _from_block(text: str) -> Script:
+    """One stretch of code or transcript. Raises SyntaxError."""
+    lines = text.split("\n")
+    prompts = [match[1] for line in lines if (match := _PROMPT.match(line.translate(_TYPOGRAPHY)))]
+    # `In [1]: x = 2` happens to be valid Python, and `>>>` may be a docstring's.
+    if not any(prompt.startswith("In") for prompt in prompts):
+        try:
+            _parse(code := textwrap.dedent(text))
+            return Script(code)
+        except SyntaxError:
+            pass
+    text = text.translate(_TYPOGRAPHY)
+    if prompts:
+        return Script(_from_transcript(text.split("\n")), keeps_going=True)
+    _parse(code := _MAGIC.sub(r"\1pass", textwrap.dedent(text)))
+    return Script(code)
+
+
+def _from_transcript(lines: list[str]) -> str:
+    entries: list[list[str]] = [[]]
+    typing = False
+    for line in lines:
+        if prompt := _PROMPT.match(line):
+            entries.append([])
+        else:
+            prompt = _CONTINUATION.match(line) if typing else None
+        typing = prompt is not None
+        entries[-1].append(_MAGIC.sub(r"\1pass", line[prompt.end() :]) if prompt else "")
+    code: list[str] = []
+    for number, entry in enumerate(entries):
+        try:
+            _parse("\n" * len(code) + "\n".join(entry))
+        except SyntaxError:
+            # The session may itself show a slip being refused. Any other is worth reporting.
+            if not any("SyntaxError" in line for line in lines[len(code) : len(code) + len(entry)]):
+                raise
+            entries[number] = entry = [""] * len(entry)
+        code += entry
+    return "\n".join(code)
+
+
+def _from_markdown(text: str, failure: str) -> Script:
+    from markdown_it import MarkdownIt
+
+    lines, skipped = [""] * (text.count("\n") + 2), None
+    # Without HTML blocks, a fence right after <details> is still a fence.
+    for token in MarkdownIt("commonmark", {"html": False}).parse(text):
+        language = (token.info.split() or [""])[0].lower()
+        if token.type not in ("fence", "code_block") or token.map is None or language not in _PYTHON + _MAYBE_PYTHON:
+            continue
+        start = token.map[0] + (token.type == "fence")
+        try:
+            code = _from_block("\n" * start + token.content).code
+        except SyntaxError as error:
+            if (language in _PYTHON or "torch." in token.content) and "Traceback" not in token.content:
+                skipped = skipped or _sentence(error, f"line {error.lineno or start + 1}")
+            continue
+        if _does_something(_parse(code)):
+            block = code.split("\n")[start:]
+            lines[start : start + len(block)] = block
+    if not any(lines):
+        raise ScatterError(skipped or failure)
+    return Script("\n".join(lines), keeps_going=True, skipped=skipped)
+
+
+def _does_something(tree: ast.Module) -> bool:
+    """Printed output, such as `tensor([1., 2.])` or `torch: 2.13`, often parses too."""
+    acts = (ast.Assign, ast.AugAssign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return any(isinstance(node, acts) for node in ast.walk(tree)) or any(
+        not (isinstance(function, ast.Name) and function.id in ("tensor", "array")) for function in calls
+    )
+
+
+def _from_notebook(text: str) -> Script:
+    try:
+        sources = [
+            (n, "".join(cell["source"]))
+            for n, cell in enumerate(json.loads(text)["cells"], 1)
+            if cell["cell_type"] == "code"
+        ]
+    except json.JSONDecodeError as error:
+        raise ScatterError(f"Line {error.lineno} of the notebook is not valid JSON: {error.msg}.") from None
+    except (KeyError, TypeError):
+        raise ScatterError("This is not a Jupyter notebook: its cells lack a type or a source.") from None
+    script = Script("", keeps_going=True)
+    for number, source in sources:
+        try:
+            code = "" if re.match(r"\s*%%(?!time|capture)", source) else _from_block(source).code
+        except SyntaxError as error:
+            script.skipped = script.skipped or _sentence(error, f"cell {number}, line {error.lineno or 1}")
+            continue
+        script.cells.append((script.code.count("\n") + 1, number))
+        script.code += code + "\n"
+    return script

@@ -1,0 +1,38 @@
+"""A Program: somebody's code or model, with the Calls inside it."""
+
+from __future__ import annotations
+
+import abc
+import html
+
+from scatterlab.calls.call import Call
+from scatterlab.exporters.export import Exportable
+from scatterlab.exporters.exported import Exported
+from scatterlab.markup import html_table
+
+
+class Program(Exportable):
+    """A torch module, a script or an ONNX model, with its inputs. `capture`, `from_code` and `load` make one."""
+
+    name: str
+    #: Every scatter that it runs, in order, with its real arguments. Each one's `origin` is its source line or node.
+    calls: list[Call]
+    #: What was assumed or changed in order to run it.
+    notes: list[str]
+
+    @property
+    def problems(self) -> list[str]:
+        """The rules that it breaks."""
+        return [f"{call.origin}: {problem}" for call in self.calls for problem in call.problems]
+
+    @abc.abstractmethod
+    def nodes_of(self, number: int, exported: Exported) -> list[str]:
+        """The names of the nodes that `calls[number]` became in an export of this Program."""
+
+    def __repr__(self) -> str:
+        return f"Program({self.name}, {len(self.calls)} scatter{'s' * (len(self.calls) != 1)})"
+
+    def _repr_html_(self) -> str:
+        rows = [(number, repr(call)) for number, call in enumerate(self.calls[:50])]
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in (*self.notes, *self.problems))
+        return html_table(("", "call"), rows, repr(self)) + notes

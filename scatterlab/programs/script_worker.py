@@ -1,0 +1,186 @@
+"""In a worker: run a reporter's script up to its export, and keep the model for later requests. This is no sandbox."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import contextlib
+import inspect
+import io
+import os
+import random
+import sys
+import tempfile
+import traceback
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+import torch
+
+from scatterlab.calls.arguments import from_tensor
+from scatterlab.calls.eager import apply_in_torch, to_tensor
+from scatterlab.errors import ScatterError
+from scatterlab.programs import interception
+from scatterlab.programs.interception import Intercepted
+from scatterlab.programs.pasted import Script
+from scatterlab.programs.recording import Recorder
+from scatterlab.programs.specimen import Specimen
+from scatterlab.programs.watching import OnCpu, tensors_in
+from scatterlab.providers.models import opset_of
+
+_MOST_KEPT = 4
+_specimens: dict[str, Specimen] = {}
+
+
+def open_script(token: str, script: dict[str, Any], folder: str | None) -> dict[str, Any]:
+    source = Script(**script)
+    path = os.path.join(tempfile.mkdtemp(dir=os.getcwd()), "reported.py")
+    # On disk, so that tracebacks and TorchScript can read it.
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(source.code)
+    recorder, on_cpu, found = Recorder(), OnCpu(), interception.Found()
+    with _own_process(path, folder) as names, interception.intercepting(found, on_cpu):
+        with recorder, contextlib.nullcontext() if torch.cuda.is_available() else on_cpu:
+            failed = _run(source, path, names)
+        failures = list(failed.values())
+        notes = [f"{failure} The run went on without it." for failure in failures[:3] if source.keeps_going]
+        notes += [f"{source.skipped} That part was left out."] * bool(source.skipped)
+        notes += ["The script asks for CUDA, which this machine lacks, so it ran on the CPU."] * on_cpu.was_needed
+        models = [value for value in names.values() if isinstance(value, onnx.ModelProto)]
+        if found.export is None and (found.model or models):
+            return {"model": (found.model or models[-1]).SerializeToString(), "feeds": found.feeds, "notes": notes}
+        refused = any(call.problems for call in recorder.calls)
+        if found.export is None and (not recorder.calls or (failures and not source.keeps_going and not refused)):
+            cause = source.skipped or next(iter(failures), "The code ran, but it has no scatter and exports no model.")
+            raise ScatterError(cause)
+        specimen = _exported_specimen(found.export) if found.export else _replaying_specimen(recorder)
+        specimen.on_cpu = on_cpu.was_needed
+        try:
+            reply = specimen.record()
+        except Exception as error:
+            raise ScatterError(_describe(error, source, path)) from None
+    if found.export is None:
+        notes.append("No export was reached, so each scatter is exported on the arguments that it had.")
+        for replayed, original in zip(reply["records"], recorder.records):
+            replayed |= {"file": original["file"], "line": original["line"]}
+    _specimens[token] = specimen
+    for old in list(_specimens)[:-_MOST_KEPT]:
+        del _specimens[old]
+    others = [from_tensor(tensor) for tensor in tensors_in(names.get("other_args"))]
+    return reply | {
+        "notes": notes + reply["notes"],
+        "path": path,
+        "on_cpu": specimen.on_cpu,
+        "failed": list(failed),
+        "route": _route(found.export) if found.export else None,
+        "other_feeds": dict(zip(specimen.names, others)) if others and len(others) == len(specimen.names) else None,
+    }
+
+
+def ask(source: dict[str, Any], method: str, arguments: dict[str, Any]) -> Any:
+    """Call a method of a script's specimen. A worker that does not have it runs the script again, with its seeds."""
+    if source["token"] not in _specimens:
+        open_script(**source)
+    return getattr(_specimens[source["token"]], method)(**arguments)
+
+
+@contextlib.contextmanager
+def _own_process(path: str, folder: str | None) -> Iterator[dict[str, Any]]:
+    """Make this process look like the script's own, and afterwards undo what scripts commonly change."""
+    main = types.ModuleType("__main__")
+    vars(main).update(__file__=path, torch=torch, nn=torch.nn, F=torch.nn.functional, np=np, onnx=onnx)
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float32)
+    torch.set_default_device(None)
+    torch.use_deterministic_algorithms(False)
+    unseeded = np.random.default_rng
+    loaded, our_main = set(sys.modules), sys.modules["__main__"]
+    with (
+        contextlib.chdir(os.path.dirname(path)),
+        mock.patch.object(sys, "argv", [path]),
+        mock.patch.object(sys, "path", [*filter(None, [folder]), *sys.path]),
+        mock.patch.object(np.random, "default_rng", lambda seed=None: unseeded(0 if seed is None else seed)),
+        torch.enable_grad(),
+    ):
+        sys.modules["__main__"] = main
+        try:
+            yield vars(main)
+        finally:
+            sys.modules["__main__"] = our_main
+            # The next script may have a different module of the same name beside it.
+            for name in set(sys.modules) - loaded:
+                if folder and os.path.dirname(vars(sys.modules[name]).get("__file__") or "") == folder:
+                    del sys.modules[name]
+
+
+def _run(source: Script, path: str, names: dict[str, Any]) -> dict[tuple[int, int], str]:
+    """Run statement by statement. For the first and last line of each that failed, return a sentence."""
+    failures, flags = {}, 0
+    for statement in ast.parse(source.code).body:
+        try:
+            code = compile(ast.Module([statement], []), path, "exec", flags, dont_inherit=True)
+            flags |= code.co_flags & __future__.annotations.compiler_flag
+            exec(code, names)
+        except (Intercepted, SystemExit):
+            break
+        except Exception as error:
+            failures[statement.lineno, statement.end_lineno or statement.lineno] = _describe(error, source, path)
+            if not source.keeps_going:
+                break
+    return failures
+
+
+def _describe(error: Exception, source: Script, path: str) -> str:
+    lines = [frame.lineno or 1 for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    lines += [error.lineno or 1] if isinstance(error, SyntaxError) and error.filename == path else []
+    place = source.place(lines[-1]).capitalize() if lines else "The model"
+    return f"{place} raised {type(error).__name__}: {(str(error).splitlines() or [''])[0].rstrip('.')}."
+
+
+def _exported_specimen(given: Mapping[str, Any]) -> Specimen:
+    model, args, kwargs = given["model"], given.get("args", ()), given.get("kwargs") or {}
+    if isinstance(model, torch.export.ExportedProgram):
+        (args, kwargs), model = model.example_inputs, model.module()
+        model.eval = lambda: model
+    args = args if isinstance(args, tuple) else (args,) if not isinstance(args, list) else _list_arguments(model, args)
+    # The TorchScript exporter reads a final dict as keyword arguments.
+    if not given.get("dynamo", True) and args and isinstance(args[-1], dict):
+        args, kwargs = args[:-1], args[-1] | kwargs
+    return Specimen(model, args, kwargs, given)
+
+
+def _list_arguments(model: Any, args: list[Any]) -> tuple[Any, ...]:
+    takes_one = len(inspect.signature(getattr(model, "forward", model)).parameters) == 1
+    return (args,) if takes_one and len(args) > 1 else tuple(args)
+
+
+def _replaying_specimen(recorder: Recorder) -> Specimen:
+    """Each recorded scatter, side by side, up to the first that torch refuses."""
+    calls = recorder.calls
+    prefixes = [f"call_{number}_" if len(calls) > 1 else "" for number in range(len(calls))]
+
+    def replay(**tensors: torch.Tensor) -> list[torch.Tensor]:
+        return [
+            apply_in_torch(call, {n: tensors[prefix + n] for n in call.arrays}) for call, prefix in zip(calls, prefixes)
+        ]
+
+    inputs = {prefix + n: to_tensor(array) for call, prefix in zip(calls, prefixes) for n, array in call.arrays.items()}
+    specimen = Specimen(replay, (), inputs, {})
+    specimen.notes += recorder.notes
+    return specimen
+
+
+def _route(given: Mapping[str, Any]) -> tuple[str, int]:
+    opset = given.get("opset_version")
+    if opset is None:
+        # torch does not publish its default, so ask it.
+        file = io.BytesIO()
+        torch.onnx.export(torch.nn.ReLU(), (torch.zeros(1),), file, dynamo=False)
+        opset = opset_of(onnx.load_from_string(file.getvalue()))
+    return "dynamo" if given.get("dynamo", True) else "torchscript", int(opset)

@@ -1,0 +1,150 @@
+"""See the scatters in running torch code, as they were written."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import inspect
+import linecache
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from scatterlab.calls.arguments import key_members
+from scatterlab.calls.aten import ATEN_OPERATORS, bind_aten
+
+_OPERATIONS = set(ATEN_OPERATORS.values())
+_UPDATES = {
+    **dict.fromkeys(("add_", "__iadd__"), "+="),
+    **dict.fromkeys(("sub_", "__isub__"), "-="),
+    **dict.fromkeys(("mul_", "__imul__"), "*="),
+    **dict.fromkeys(("div_", "__itruediv__", "__idiv__"), "/="),
+}
+_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """The same nest of tuples, lists and dicts, with each tensor changed."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, tuple | list):
+        members = [map_tensors(member, change) for member in value]
+        if all(new is old for new, old in zip(members, value)):
+            return value
+        return type(value)(*members) if hasattr(value, "_fields") else type(value)(members)
+    if type(value) in (dict, collections.OrderedDict):
+        return type(value)((key, map_tensors(member, change)) for key, member in value.items())
+    return value
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list | Mapping):
+        for member in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(member)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from tensors_in(vars(value))
+
+
+def named_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The tensors among a scatter's arguments, named as a Call names its arrays."""
+    named = {}
+    for name, value in arguments.items():
+        members = (
+            {f"{name}_{place}": m for place, m in enumerate(value)} if name in ("key", "indices") else {name: value}
+        )
+        named |= {label: member for label, member in members.items() if isinstance(member, torch.Tensor)}
+    return named
+
+
+def calling_line() -> tuple[str, int]:
+    """The innermost line that is neither torch's nor ours."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def describe_line(file: str, line: int) -> str:
+    text = linecache.getline(file, line).strip()
+    return f"{os.path.basename(file)}, line {line}" + (f" ({text[:80]})" if text else "")
+
+
+@dataclass
+class _Read:
+    """An `x[key]` that may turn out to begin `x[key] += value`."""
+
+    data: torch.Tensor
+    key: Any
+    result: torch.Tensor
+    arguments: dict[str, Any] | None = None
+
+
+class Watcher(TorchFunctionMode):
+    """Calls `before` and `after` around each scatter."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reads: collections.deque[_Read] = collections.deque(maxlen=32)
+
+    def before(self, operation: str, arguments: dict[str, Any]) -> None:
+        """The arguments' tensors may change as soon as this returns."""
+
+    def after(self, result: torch.Tensor, in_place: bool) -> None:
+        """`result` is the scatter's answer."""
+
+    def run(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Every torch function passes through here."""
+        return function(*args, **kwargs)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "").partition(".")[0]
+        operation = "setitem" if name == "__setitem__" else name.removesuffix("_")
+        if operation == "setitem":
+            self.before(operation, self._assignment(*args))
+        elif operation in _OPERATIONS:
+            self.before(operation, bind_aten(operation, args, kwargs))
+        elif name in _UPDATES and not kwargs and (read := self._read_giving(args[0])):
+            # Through a slice, the update reaches the data before the assignment does.
+            update = {"data": read.data, "key": key_members(read.key), "value": args[1], "op": _UPDATES[name]}
+            read.arguments = map_tensors(update, torch.clone)
+        result = self.run(function, name, args, kwargs)
+        if name == "__getitem__":
+            self._reads.append(_Read(args[0], args[1], result))
+        elif operation == "setitem" or operation in _OPERATIONS:
+            self.after(args[0] if result is None else result, name.endswith("_"))
+        return result
+
+    def _read_giving(self, tensor: Any) -> _Read | None:
+        return next((read for read in reversed(self._reads) if read.result is tensor), None)
+
+    def _assignment(self, data: torch.Tensor, key: Any, value: Any) -> dict[str, Any]:
+        read = self._read_giving(value)
+        if read and read.arguments and read.data is data and read.key is key:
+            return read.arguments
+        return {"data": data, "key": key_members(key), "value": value, "op": "="}
+
+
+class OnCpu(TorchFunctionMode):
+    """Runs on the CPU whatever asks for CUDA."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.was_needed = False
+
+    def _moved(self, value: Any) -> Any:
+        if isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda":
+            self.was_needed = True
+            return torch.device("cpu")
+        return value
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.cuda:
+            self.was_needed = True
+            return args[0]
+        return function(*map(self._moved, args), **{name: self._moved(value) for name, value in (kwargs or {}).items()})

@@ -1,0 +1,161 @@
+"""Judge an export of a torch Program: its outputs against torch eager, and each scatter inside the graph."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scatterlab.calls.arguments import map_arrays
+from scatterlab.calls.call import Call
+from scatterlab.dtypes import same_values
+from scatterlab.errors import RouteError, ScatterError, UnavailableError
+from scatterlab.exporters.export import EXPORTERS
+from scatterlab.exporters.exported import Exported
+from scatterlab.programs.torch_program import Eager, TorchProgram
+from scatterlab.providers.models import Runnable, convert_feeds
+from scatterlab.verdicts.examiner import Finding, Runner
+from scatterlab.verdicts.judge import Judgement, worst
+from scatterlab.verdicts.program_examiner import ProgramExaminer
+from scatterlab.verdicts.variations import other_shapes, other_values
+
+
+class TorchExaminer(ProgramExaminer):
+    subject: TorchProgram
+    baseline = "torch eager"
+
+    def __init__(self, subject: TorchProgram, rtol: float | None, atol: float | None) -> None:
+        super().__init__(subject, rtol, atol, subject.eager.outputs)
+        self._variations: dict[str, list[tuple[str, Eager]]] = {}
+
+    def defaults(self) -> tuple[list[str | None], list[int]]:
+        if self.subject.route is None:
+            return list(EXPORTERS), [18]
+        exporter, opset = self.subject.route
+        # Below 18 the dynamo exporter often gives opset 18 all the same, and that is what the reporter ran.
+        return [exporter], [opset, 18] if exporter == "dynamo" and opset < 18 else [opset]
+
+    def examine(self, exported: Exported, runner: Runner) -> Finding:
+        if self.problems:
+            return runner.judged(exported, lambda outputs: Judgement("invalid"))
+        loose: set[int] = set()
+        scatters = self._probe(exported, runner, loose)
+        finding = self.combined(self._whole(exported, self.subject.eager, runner, loose), scatters)
+        if finding.judgement.is_right and self._given_rerun:
+            try:
+                rerun = self._whole(exported, self._given_rerun, runner, loose)
+            except RouteError as error:
+                raise _prefixed(error, "It is right for the example, but not for other_args: ") from None
+            if not rerun.judgement.is_right:
+                detail = f"It is right for the example, but not for other_args: {rerun.judgement.detail}"
+                return replace(rerun, judgement=replace(rerun.judgement, detail=detail))
+        return finding
+
+    @cached_property
+    def _given_rerun(self) -> Eager | None:
+        return self._eagerly(self.subject.other_feeds) if self.subject.other_feeds else None
+
+    def _eagerly(self, feeds: dict[str, np.ndarray]) -> Eager | None:
+        try:
+            eager = self.subject.run_eagerly(feeds)
+        except ScatterError:
+            return None
+        return eager if eager.outputs else None
+
+    def _whole(self, exported: Exported, eager: Eager, runner: Runner, loose: set[int]) -> Finding:
+        undefined = {number for number, call in enumerate(eager.calls) if call.trace().order_dependent}
+        excused = [
+            number for number, upstream in enumerate(eager.upstream) if (loose | undefined).intersection(upstream)
+        ]
+        expected = eager.outputs or []
+        names = [f"output_{number}" for number in range(len(expected))]
+
+        def assess(outputs: list[Any]) -> Judgement:
+            return Judgement("match") if eager.is_random else self.judge_outputs(names, outputs, expected, excused)
+
+        return runner.judged(Runnable(exported.model, {name: eager.feeds[name] for name in exported.feeds}), assess)
+
+    def _probe(self, exported: Exported, runner: Runner, loose: set[int]) -> Finding | None:
+        """Export again with each scatter's inputs and result as outputs. None if that export cannot be had or run."""
+        eager = self.subject.eager
+        if not eager.calls:
+            return Finding(Judgement("match"))
+
+        def assess(outputs: list[Any]) -> Judgement:
+            probes = iter(outputs[len(eager.outputs or ()) :])
+            judgements = []
+            for number, (call, record) in enumerate(zip(eager.calls, eager.records)):
+                judgements.append(self._judge_probed(number, call, record, probes))
+                loose.update([] if judgements[-1].exact else [number])
+            return worst(*judgements)
+
+        request = exported.request
+        wanted = len(eager.outputs or ()) + sum(len(r["tensors"]) + 1 + (r["view"] is not None) for r in eager.records)
+        try:
+            probed = self.remembered(f"probed {request}", lambda: self.subject._export(request, probed=True))
+            return runner.judged(probed, assess) if len(probed.model.graph.output) == wanted else None
+        except UnavailableError:
+            raise
+        except RouteError:
+            return None
+
+    def _judge_probed(self, number: int, call: Call, record: dict[str, Any], probes: Any) -> Judgement:
+        given = {name: next(probes) for name in record["tensors"]}
+        result, base = next(probes), None if record["view"] is None else next(probes)
+        real = call.replace(**map_arrays(call.arguments, lambda name, array: given.get(name, array)), check=False)
+        judgement = self.judge_scatter(number, str(call.origin), real, result)
+        cells = record["view"]
+        checkable = base is not None and cells.shape == result.shape and cells.max(initial=-1) < base.size
+        if judgement.is_right and checkable and not same_values(base.reshape(-1)[cells], result).all():
+            lost = Judgement(
+                "wrong", "It writes through a view, and the tensor under the view does not get the writes."
+            )
+            return self.blame(number, lost)
+        return judgement
+
+    def second_thoughts(self, exported: Exported, runner: Runner) -> str | None:
+        for what, eager in self._variations_for(exported):
+            try:
+                convert_feeds(exported.model, {name: eager.feeds[name] for name in exported.feeds})
+                judgement = self._whole(exported, eager, runner, _rounding(eager)).judgement
+            except RouteError as error:
+                judgement = Judgement("error", str(error))
+            except ScatterError as error:
+                judgement = Judgement("error", f"{error} The exporter fixed a size that was to be dynamic.")
+            if not judgement.is_right:
+                warning = (
+                    f"is right for the example, but {'wrong' if judgement.verdict == 'wrong' else 'fails'} for {what}"
+                )
+                note = f"The {exported.exporter} export at opset {exported.opset} {warning}."
+                self._warnings += [note] * (note not in self._warnings)
+                small = {
+                    n: array.tolist() for n, array in eager.feeds.items() if array.size <= 16 and n in exported.feeds
+                }
+                return f"Warning: this graph {warning}. {judgement.detail}" + (f"\nInputs: {small}" if small else "")
+        return None
+
+    def _variations_for(self, exported: Exported) -> list[tuple[str, Eager]]:
+        """Other inputs that torch itself accepts."""
+        feeds, dynamic = self.subject.eager.feeds, exported.request.dynamic
+        free: Any = (
+            {n: range(a.ndim) for n, a in feeds.items()} if dynamic is True else dynamic or self.subject.free_axes
+        )
+        if repr(free) not in self._variations:
+            candidates = [("other values", each) for each in other_values(feeds)]
+            candidates += [("other shapes", each) for each in other_shapes(feeds, free)]
+            runs = ((what, self._eagerly(each)) for what, each in candidates)
+            self._variations[repr(free)] = [(what, eager) for what, eager in runs if eager]
+        return self._variations[repr(free)]
+
+
+def _rounding(eager: Eager) -> set[int]:
+    """The calls in 16 bits whose rounding alone can outgrow the tolerance."""
+    return {n for n, call in enumerate(eager.calls) if call.data.itemsize == 2 and call.trace().rounding_dependent}
+
+
+def _prefixed(error: RouteError, prefix: str) -> RouteError:
+    changed = type(error)(prefix + str(error))
+    changed.phase = error.phase
+    return changed
