@@ -57,19 +57,28 @@ class Launch:
     count: int
     #: The arguments that describe shapes, by name.
     geometry: dict[str, Any]
+    #: Whether the writes come in rows whose width 16 divides, which is the alignment that Triton looks for.
+    aligned: bool = False
+    #: The GPU's major version. From 9 on, one atomic can add 16 bytes of floats.
+    capability: int = 8
 
     def arguments(self, cells: torch.Tensor, updates: torch.Tensor, combine: str) -> dict[str, Any]:
         reduction = "none" if combine == "replace" else combine
         if cells.dtype == torch.bool:
             cells, updates = cells.view(torch.uint8), updates.view(torch.uint8)
             reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
-        native = reduction != "mul" and (cells.itemsize >= 4 or (reduction == "add" and cells.is_floating_point()))
-        # A block repeats its swaps until every lane has won, so there it is a single warp.
-        warps = 4 if native or reduction == "none" else 1
+        native = reduction == "none" or (reduction == "add" and cells.is_floating_point())
+        swaps = reduction == "mul" or (cells.itemsize < 4 and not native)
+        # A block repeats its swaps until every lane has won, so there it is small.
+        warps = 2 if swaps else 8
+        # Aligned rows take vector instructions. Anywhere else, Triton would shuffle a thread's several writes
+        # through shared memory, so each thread gets one.
+        vector_bytes = 16 if reduction == "none" or (self.capability >= 9 and cells.itemsize < 8) else 4
+        per_thread = max(vector_bytes // max(cells.itemsize, updates.itemsize), 1) if native and self.aligned else 1
         narrow = max(cells.numel(), self.indices.numel(), self.count) < _NARROW_OFFSETS
         arrays = {"cells": cells, "indices": self.indices, "updates": updates, "count": self.count}
-        fixed = {"REDUCTION": reduction, "OFFSET": tl.int32 if narrow else tl.int64, "BLOCK": 128 * warps}
-        return arrays | self.geometry | fixed | {"num_warps": warps}
+        fixed = {"REDUCTION": reduction, "OFFSET": tl.int32 if narrow else tl.int64, "BLOCK": 32 * warps * per_thread}
+        return arrays | self.geometry | fixed | {"num_warps": warps, "enable_fp_fusion": False}
 
     def __call__(self, cells: torch.Tensor, updates: torch.Tensor, combine: str) -> None:
         arguments = self.arguments(cells, updates, combine)
@@ -145,9 +154,9 @@ def plan_launch(writes: Writes, device: torch.device) -> Launch:
     check_array("The list of index tuples", (*grid[:rank], depth), 8)
     columns = [np.broadcast_to(_entries(coordinate, grid), batch) for coordinate in coordinates[:depth]]
     tuples = np.stack(columns or [np.zeros(batch, np.int32)], -1)
-    return Launch(
-        scatter_nd_kernel, _upload(tuples, device), writes.count, {"sizes": view[:depth] or (1,), "width": width}
-    )
+    geometry = {"sizes": view[:depth] or (1,), "width": width}
+    capability = torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 8
+    return Launch(scatter_nd_kernel, _upload(tuples, device), writes.count, geometry, width % 16 == 0, capability)
 
 
 def _moves_along(coordinate: Coordinate, axis: int) -> bool:

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from scatterlab.kernels import reference
-from scatterlab.kernels.cpu import job as slot
 from scatterlab.kernels.cpu import buffers, library, ranges, threads
+from scatterlab.kernels.cpu import job as slot
 from scatterlab.kernels.cpu.finish import finish
 from scatterlab.kernels.cpu.plan import Plan, can_plan
 from scatterlab.kernels.writes import Writes
@@ -21,6 +21,8 @@ plans: WeakKeyDictionary[Writes, Plan] = WeakKeyDictionary()
 
 
 def apply(writes: Writes, most_threads: int) -> np.ndarray:
+    if not library.usable:
+        return reference.apply(writes)
     plan = plans.get(writes)
     if plan is None or plan.most_threads != most_threads:
         if not can_plan(writes):

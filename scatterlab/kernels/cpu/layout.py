@@ -1,4 +1,4 @@
-"""A grid of writes as the nested loops that `scan` runs: as few as will do, with whole rows taken as one run."""
+"""A grid of writes as the nested loops that `scan.fill` runs: as few as will do, with whole rows taken as one run."""
 
 from __future__ import annotations
 

@@ -11,14 +11,21 @@ from typing import Any
 
 import numpy as np
 
-_lock = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of an import or a compilation would inherit locks that nobody will release.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
+_lock = threading.Lock()
+#: False in a process that was forked while another thread was in Numba, whose locks nobody will now release.
+usable = True
 #: Holds every function for good, since we hand out bare addresses.
 _loaded: dict[Any, Any] = {}
+
+
+def _after_fork() -> None:
+    # Taking the lock before the fork would deadlock: `logging` takes its own first, and Numba needs that one.
+    global usable
+    usable = not _lock.locked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @functools.cache
@@ -28,7 +35,7 @@ def function(name: str) -> Any:
         from scatterlab.kernels.cpu import native, scan, team
 
         if name not in _loaded:
-            template = {"fill": scan.fill, "lead": team.lead, "linger": team.linger}[name]
+            template = getattr(scan if name == "fill" else team, name)
             _loaded[name] = native.compile_cached(native.specialised(template))
         return _loaded[name]
 

@@ -9,6 +9,8 @@ import numpy as np
 from scatterlab.kernels.cpu.layout import Layout
 from scatterlab.kernels.writes import Writes
 
+#: With fewer writes than this, sampling them costs more than an uneven share.
+FEWEST_TO_SAMPLE = 2**17
 _SAMPLES = 512
 
 
@@ -17,7 +19,7 @@ def cut(writes: Writes, layout: Layout, parts: int, longest: int) -> list[tuple[
     rows, pitch = writes.data.size // layout.pitch, layout.pitch
     most = max(longest // pitch, 1)
     parts *= -(-rows // (most * parts))
-    if parts > 1 and writes.count > max(writes.data.size // 4, 256 * _SAMPLES):
+    if parts > 1 and writes.count > max(writes.data.size // 4, FEWEST_TO_SAMPLE):
         edges = _balanced_edges(writes, layout, parts)
     else:
         edges = [rows * part // parts for part in range(parts + 1)]

@@ -73,7 +73,7 @@ def fill(job_at: int, low: int, high: int) -> int:
                 offset = offsets[run]
                 targets[pending] = offset
                 places[pending] = place + run * source_step
-                pending += np.uint64(offset) < np.uint64(high - low)
+                pending += int(np.uint64(offset) < np.uint64(high - low))
             done += count
         if done == length:
             done, finished = 0, _next_line(table, columns, innermost, turns, at)

@@ -1,0 +1,171 @@
+"""Time the CPU kernel beside torch, ONNX Runtime and NumPy, and check its memory and its growth.
+
+    python benchmarks/kernels.py [--threads N] [--rounds N] [--only WORD] [--all-peers]
+
+Every contender's time includes its copy of the data and its bounds checks: our kernel checks each index entry
+itself. Exits 1 if a target is missed.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+import time
+import tracemalloc
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+from kernels_cases import CASES, is_right, laid_out, session_of
+
+from scatterlab.calls.call import writes_of
+from scatterlab.kernels import dispatch
+from scatterlab.kernels.cpu import buffers
+from scatterlab.kernels.writes import Lookup
+
+OURS, COPY, BUILD, FIRST = "scatterlab", "copy", "build", "build and first result"
+
+
+def burst(function, seconds=0.15):
+    """The median of a burst of calls, and the last result."""
+    # The contender before may have left threads spinning.
+    time.sleep(0.1)
+    times = []
+    while sum(times) < seconds or (len(times) < 3 and sum(times) < 1):
+        result = None
+        started = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times), result
+
+
+def copier(arrays):
+    """A threaded copy of these arrays, by torch, into memory that is already mapped."""
+    pairs = [(torch.from_numpy(array.copy()), torch.from_numpy(array)) for array in arrays]
+    return lambda: [target.copy_(source) for target, source in pairs]
+
+
+def peers_of(case, threads):
+    tensors = [torch.from_numpy(array) for array in case.arrays]
+    peers = {"NumPy": partial(case.numpy, *case.arrays)}
+    peers |= {f"torch {name}": partial(function, *tensors) for name, function in case.torch.items()}
+    for name, (nodes, feeds) in case.graphs.items():
+        feeds = laid_out(feeds)
+        # One thread as well, because on several it can race and be ruled out.
+        for count in sorted({1, threads}):
+            session = session_of(nodes, feeds, "CPUExecutionProvider", count)
+            label = f"ONNX Runtime {name}" + (", 1 thread" if count < threads else "")
+            peers[label] = lambda session=session, feeds=feeds: session.run(None, feeds)[0]
+    return peers
+
+
+def race(case, threads, rounds):
+    """Each contender's best burst, and the peers that gave a wrong answer in any of them."""
+    writes = writes_of(case.build(*case.arrays))
+    expected = dispatch.apply(writes, compiled=False)
+    ours = partial(dispatch.apply, writes, threads=threads, compiled=True)
+    if ours().tobytes() != expected.tobytes():
+        sys.exit(f"{case.name}: the compiled kernel differs from the reference.")
+    peers = peers_of(case, threads)
+    others = {OURS: ours, COPY: copier(case.arrays[:3]), BUILD: partial(case.build, *case.arrays)}
+    others[FIRST] = lambda: dispatch.apply(writes_of(case.build(*case.arrays)), threads=threads, compiled=True)
+    best, wrong = dict.fromkeys(others | peers, math.inf), set()
+    for number in range(rounds):
+        for name, function in (others | peers).items():
+            leader = min(best[peer] for peer in peers if peer not in wrong)
+            if number > 1 and name in peers and (name in wrong or best[name] > 3 * leader):
+                continue
+            seconds, result = burst(function)
+            best[name] = min(best[name], seconds)
+            if name in peers and not is_right(np.asarray(result), expected):
+                wrong.add(name)
+    return best, wrong
+
+
+def check_speed(cases, threads, rounds, all_peers):
+    print(f"Milliseconds on {threads} threads: the best median of {rounds} interleaved bursts.\n")
+    print("| Case | scatterlab | torch | ONNX Runtime | NumPy | Fastest peer ÷ ours | Copy | Build | Build and run |")
+    print("|---" * 9 + "|")
+    ratios, notes = [], []
+    for make in cases:
+        case = make(np.random.default_rng(0))
+        best, wrong = race(case, threads, rounds)
+        fastest = [
+            min((best[name] for name in best if name.startswith(family) and name not in wrong), default=math.inf)
+            for family in ("torch", "ONNX Runtime", "NumPy")
+        ]
+        ratios.append(min(fastest) / best[OURS])
+        cells = [f"{1000 * seconds:.4g}" for seconds in (best[OURS], *fastest, best[COPY], best[BUILD], best[FIRST])]
+        print("| " + " | ".join([case.name, *cells[:4], f"{ratios[-1]:.2f}", *cells[4:]]) + " |", flush=True)
+        notes += [f"{case.name}: {name} gave a wrong answer, and does not count." for name in sorted(wrong)]
+        notes += [f"{case.name}: {name} {1000 * seconds:.4g}" for name, seconds in best.items() if all_peers]
+    mean = statistics.geometric_mean(ratios)
+    print("", *notes, sep="\n")
+    print(f"Lowest ratio {min(ratios):.2f} (target 1). Geometric mean {mean:.2f} (target 1.5).\n")
+    return min(ratios) >= 1 and mean >= 1.5
+
+
+def peak_of(function):
+    buffers.release()
+    tracemalloc.start()
+    try:
+        result = function()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
+
+
+def check_growth(cases, threads, rounds):
+    """From 0.4 to 4 times each case, so that as far as possible neither size fits in a cache."""
+    print(
+        "| Case | Extra memory ÷ (data + index) | Time at 10× | Copy at 10× | Memory at 10× | One cell's trace, MiB |"
+    )
+    print("|---|---|---|---|---|---|")
+    passed = True
+    for make in cases:
+        figures = []
+        for scale in (0.4, 4):
+            case = make(np.random.default_rng(0), scale)
+            call = case.build(*case.arrays)
+            writes, copy = writes_of(call), copier(case.arrays[:3])
+            run = partial(dispatch.apply, writes, threads=threads, compiled=True)
+            run()
+            pairs = [(burst(run)[0], burst(copy)[0]) for _ in range(rounds)]
+            peak, result = peak_of(run)
+            index = sum(part.entries.nbytes for part in writes.target.coordinates if isinstance(part, Lookup))
+            share = (peak - result.nbytes) / (result.nbytes + index)
+            figures.append((*np.min(pairs, axis=0), peak, share))
+        cell = tuple(size - 1 for size in call.data.shape)
+        traced, _ = peak_of(lambda call=call, cell=cell: call.trace().writes_to(cell))
+        slower, copy_slower, larger, _ = np.divide(*figures[::-1])
+        share = max(row[-1] for row in figures)
+        cells = [f"{share:.3f}", f"{slower:.1f}", f"{copy_slower:.1f}", f"{larger:.1f}", f"{traced / 2**20:.1f}"]
+        print("| " + " | ".join([case.name, *cells]) + " |", flush=True)
+        # Falling out of a cache slows a plain copy too. Spelling the writes out would take 8 bytes each.
+        passed &= share < 1 and slower < 2 * max(10, copy_slower) and larger < 11 and traced < 4 * writes.count
+    print("\nTargets: extra memory under 1; time under twice the larger of 10 and the copy's; memory under 11.")
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--threads", type=int, default=dispatch.default_threads())
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", default="", help="run only the cases whose function's name holds this word")
+    parser.add_argument("--all-peers", action="store_true", help="list the time of every spelling of every peer")
+    parser.add_argument("--part", choices=["speed", "growth"], help="run only this half")
+    options = parser.parse_args()
+    cases = [make for make in CASES if options.only in make.__name__]
+    if not cases:
+        parser.error(f"--only matches none of {', '.join(make.__name__ for make in CASES)}")
+    warnings.filterwarnings("ignore", "index_reduce")
+    torch.set_num_threads(options.threads)
+    fast = options.part == "growth" or check_speed(cases, options.threads, options.rounds, options.all_peers)
+    lean = options.part == "speed" or check_growth(cases, options.threads, options.rounds)
+    print("Every target is met." if fast and lean else "A target is missed.")
+    return int(not (fast and lean))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
