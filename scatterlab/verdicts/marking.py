@@ -17,6 +17,8 @@ from scatterlab.dtypes import cast, is_float, same_values
 from scatterlab.errors import ScatterError
 from scatterlab.verdicts.judge import judge
 
+__all__ = ["REFUSED", "Mark", "mark"]
+
 _OTHER_ORDERS = "Several writes replace one cell, and their order is not promised, so other results are possible too."
 
 

@@ -47,6 +47,7 @@ def test_float16_sums_differ_by_order_and_a_bad_value_keeps_its_text(notebook):
     pane = notebook.run(OPEN)
     pane.get_by_role("combobox", name="Examples").select_option("float16 by order")
     expect(pane.locator(".outcomes button")).to_have_text(["✓ 2048", "✓ 2050"])
+    pane.get_by_text("Every possible result").click()
     button(pane, "✓ 2048").click()
     expect(pane.locator(".step").last).to_have_text("2048 + 1 rounds to 2048")
     expect(pane.locator(".status")).to_contain_text("Another order gives 2050")

@@ -6,7 +6,7 @@ import { Grid } from "./grid.js";
 import { pane } from "./pane.js";
 import { shapeText } from "./positions.js";
 
-const CLAIMS = [[null, "I don't say"], [true, "yes"], [false, "no"]];
+const CLAIMS = [[null, "(optional)"], [true, "yes"], [false, "no"]];
 
 /** A named array. `options` are its Grid's, and with `reshape(text)` its shape can be typed. */
 class Card {

@@ -61,7 +61,7 @@ export default pane("race", [style], ({ root, request }) => {
     // A thread that is done keeps a button that can hold the focus.
     const attributes = { "data-key": `thread ${thread}`, "aria-label": `Thread ${thread}: ${action ?? "done"}`, "aria-disabled": String(!action) };
     const step = button(ACTIONS[action] ?? "Done", () => action && attempt("step", { thread }), attributes);
-    return h("th", { scope: "col" }, h("div", {}, `thread ${thread}`), h(".carried", {}, value), step);
+    return h("th", { scope: "col" }, h("div", {}, `thread ${thread}`), h("div", {}, h("span.muted", {}, "value "), h("span.carried", {}, value)), step);
   }
 
   root.append(
@@ -69,7 +69,9 @@ export default pane("race", [style], ({ root, request }) => {
     h(".body.stack", {},
       form, message, origin, method,
       h(".bar", {}, h("span.group", {}, moves), button("Random order", () => attempt("shuffle"))),
-      h(".lanes", {}, h("table", {}, heading, rows)), status, outcomes,
+      h(".lanes", {}, h("table", {}, heading, rows)), status,
+      // Closed at first, so that the reader can predict them.
+      h("details", {}, h("summary", {}, "Every possible result"), outcomes),
     ),
   );
 
@@ -96,8 +98,7 @@ export default pane("race", [style], ({ root, request }) => {
     rebuild(status, [ending, last], () =>
       ending ? conclusion(ending) : h("p.muted", {}, last ? `Thread ${last.thread}: ${last.text}.` : "Press a thread's button to let it take one step."),
     );
-    rebuild(outcomes, [state.outcomes, ending?.cell], () => [
-      h("span.muted", {}, "Every possible result:"),
+    rebuild(outcomes, [state.outcomes, ending?.cell], () =>
       state.outcomes.map(([value, allowed], number) =>
         button(`${allowed ? "✓" : "✗"} ${value}`, () => attempt("outcome", { number }), {
           class: allowed ? "good" : "bad",
@@ -105,6 +106,6 @@ export default pane("race", [style], ({ root, request }) => {
           title: `${allowed ? "A right answer" : "An update was lost"}. Show an order that gives it.`,
         }),
       ),
-    ]);
+    );
   };
 });

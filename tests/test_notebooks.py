@@ -1,0 +1,118 @@
+"""Every notebook runs from top to bottom, as it would on a plain install with no extras."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from scatterlab.calls.misconceptions import RULES
+
+ROOT = Path(__file__).parent.parent / "notebooks"
+NOTEBOOKS = sorted(
+    path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts
+)
+EXTRAS = ("triton", "openvino", "onnxruntime_ep_webgpu", "dask", "distributed", "expecttest", "playwright")
+
+#: The misconceptions that each lesson's exercises must be able to catch.
+TAUGHT = {
+    "course/1-first-scatter.ipynb": {"one-coordinate"},
+    "course/2-index-shape.ipynb": {"index-shape"},
+    "course/3-collisions.ipynb": {"last-write", "augmented", "duplicates"},
+    "course/4-reductions.ipynb": {"include-self"},
+    "course/5-allowed-indices.ipynb": {"negative-index", "index-dtype"},
+    "course/6-several-indices.ipynb": {"axes-to-front", "tuple-depth"},
+}
+#: What a notebook's text tells the reader to expect, as patterns, with how often each is printed.
+PRINTED = {
+    "course/3-collisions.ipynb": {r"\[1 0 1\]": 1, r"\[2 0 3\]": 1},
+    "course/7-torch-numpy-onnx.ipynb": {
+        r"\[2.0, 0.0, 4.0\]": 3,
+        r"torch +refuses.*\nNumPy +\[2.0, 0.0, 1.0\]\nONNX +\[2.0, 0.0, 1.0\]": 1,
+        r"torch +\[2.0, 0.0, 1.0\]\nNumPy +refuses.*\nONNX +refuses": 1,
+        r"torch +refuses.*\nNumPy +\[1.0, 0.0, 1.0\]\nONNX +refuses": 1,
+        r"torch +\[4096.0\]\nNumPy +\[2048.0\]": 1,
+        r"torch +\[nan\]\nNumPy +\[nan\]": 2,
+        r"NumPy \(2, 3\)\ntorch \(3, 2\)": 1,
+    },
+    "course/8-atomics.ipynb": {r"def compare_and_swap": 1},
+    "upstream/1-scalar-source.ipynb": {r" match ": 4, "Expand": 1},
+    "upstream/2-empty-index.ipynb": {"unchanged: True": 5},
+    "upstream/3-scatter-upgrade.ipynb": {r"Scatter(Elements)? gives the expected result: True": 2},
+    "upstream/4-symbolic-index-put.ipynb": {r"right: \[True, True, True\]": 8},
+    "upstream/5-scatter-nd-providers.ipynb": {r"float32 +\w+ +opset \d+ match on cpu": 11},
+}
+
+# Answers each exercise as a holder of each wrong belief would, and prints the misconceptions that were named.
+_PROBE = """
+import gc, json
+from scatterlab.calls.misconceptions import expectations
+from scatterlab.verdicts.marking import mark
+from scatterlab.widgets import Exercise
+
+marks = []
+for question in [each._question for each in gc.get_objects() if issubclass(type(each), Exercise)]:
+    if question.ask == "result":
+        answers = [answer for _, answer in expectations(question.call)] + list(question.solution().values())
+        marks += [mark(question.call, answer, only=True) for answer in answers]
+print(json.dumps([belief.name for each in marks for belief in each.misconceptions]))
+"""
+
+
+def read(name):
+    return nbformat.read(ROOT / name, as_version=4)
+
+
+@pytest.fixture
+def plain_install(tmp_path):
+    """An environment for a kernel and its workers in which the extras cannot be imported."""
+    hidden = tmp_path / "site"
+    hidden.mkdir()
+    (hidden / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({EXTRAS!r}))\n")
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(hidden), os.environ.get("PYTHONPATH")])),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "IPYTHONDIR": str(tmp_path / "ipython"),
+    }
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_runs_cleanly_and_shows_what_its_text_says(name, tmp_path, plain_install):
+    copy = Path(shutil.copytree(ROOT, tmp_path / "notebooks"))
+    before, notebook = set(copy.rglob("*")), read(name)
+    if name in TAUGHT:
+        notebook.cells.append(nbformat.v4.new_code_cell(_PROBE))
+    client = NotebookClient(notebook, timeout=300, startup_timeout=120, store_widget_state=False)
+    client.execute(cwd=(copy / name).parent, env=plain_install)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    # IPython reports a failure to draw an object as an output, and lets the cell succeed.
+    assert [output for output in outputs if output.output_type == "error"] == []
+    assert set(copy.rglob("*")) == before
+    text = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") + "\n" for output in outputs)
+    assert {pattern: len(re.findall(pattern, text)) for pattern in PRINTED.get(name, ())} == PRINTED.get(name, {})
+    if name in TAUGHT:
+        assert TAUGHT[name] <= set(json.loads("".join(output.text for output in notebook.cells[-1].outputs)))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_is_saved_without_outputs_and_its_links_lead_somewhere(name):
+    notebook = read(name)
+    nbformat.validate(notebook)
+    assert notebook.metadata.kernelspec.name == "python3"
+    assert "widgets" not in notebook.metadata
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+        assert ((ROOT / name).parent / link).exists(), link
+
+
+def test_the_course_covers_every_misconception():
+    assert TAUGHT.keys() | PRINTED.keys() <= set(NOTEBOOKS)
+    assert set().union(*TAUGHT.values()) == set(RULES)
