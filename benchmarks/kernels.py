@@ -1,6 +1,6 @@
 """Time the CPU kernel beside torch, ONNX Runtime and NumPy, and check its memory and its growth.
 
-    python benchmarks/kernels.py [--threads N] [--rounds N] [--only WORD] [--all-peers]
+    python benchmarks/kernels.py [--threads N] [--rounds N] [--only WORD] [--all-peers] [--part speed|growth]
 
 Every contender's time includes its copy of the data and its bounds checks: our kernel checks each index entry
 itself. Exits 1 if a target is missed.
@@ -17,7 +17,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from kernels_cases import CASES, is_right, laid_out, session_of
+from kernels_cases import CASES, is_right, laid_out, session_of, wide_rows
 
 from scatterlab.calls.call import writes_of
 from scatterlab.kernels import dispatch
@@ -74,7 +74,8 @@ def race(case, threads, rounds):
     for number in range(rounds):
         for name, function in (others | peers).items():
             leader = min(best[peer] for peer in peers if peer not in wrong)
-            if number > 1 and name in peers and (name in wrong or best[name] > 3 * leader):
+            # Peers that are far behind take most of the time, and drop out.
+            if number and name in peers and (name in wrong or best[name] > (3 if number > 1 else 10) * leader):
                 continue
             seconds, result = burst(function)
             best[name] = min(best[name], seconds)
@@ -117,7 +118,7 @@ def peak_of(function):
 
 
 def check_growth(cases, threads, rounds):
-    """From 0.4 to 4 times each case, so that as far as possible neither size fits in a cache."""
+    """Each case at two sizes, the smaller of which is already too large for most caches."""
     print(
         "| Case | Extra memory ÷ (data + index) | Time at 10× | Copy at 10× | Memory at 10× | One cell's trace, MiB |"
     )
@@ -125,7 +126,7 @@ def check_growth(cases, threads, rounds):
     passed = True
     for make in cases:
         figures = []
-        for scale in (0.4, 4):
+        for scale in (8, 80) if make is wide_rows else (0.4, 4):
             case = make(np.random.default_rng(0), scale)
             call = case.build(*case.arrays)
             writes, copy = writes_of(call), copier(case.arrays[:3])
@@ -142,9 +143,9 @@ def check_growth(cases, threads, rounds):
         share = max(row[-1] for row in figures)
         cells = [f"{share:.3f}", f"{slower:.1f}", f"{copy_slower:.1f}", f"{larger:.1f}", f"{traced / 2**20:.1f}"]
         print("| " + " | ".join([case.name, *cells]) + " |", flush=True)
-        # Falling out of a cache slows a plain copy too. Spelling the writes out would take 8 bytes each.
-        passed &= share < 1 and slower < 2 * max(10, copy_slower) and larger < 11 and traced < 4 * writes.count
-    print("\nTargets: extra memory under 1; time under twice the larger of 10 and the copy's; memory under 11.")
+        # Spelling the writes out would take 8 bytes each.
+        passed &= share < 1 and slower < 20 and larger < 11 and traced < 4 * writes.count
+    print("\nTargets: extra memory under 1; time under 20; memory under 11.")
     return passed
 
 
