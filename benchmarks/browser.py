@@ -23,7 +23,8 @@ import time
 generator = np.random.default_rng(0)
 def case(rows, columns, writes):
     indices = generator.integers(0, columns, (rows, writes))
-    return sl.scatter(generator.random((rows, columns), "float32"), 1, indices, generator.random(indices.shape, "float32"))
+    data, source = (generator.random(shape, "float32") for shape in ((rows, columns), indices.shape))
+    return sl.scatter(data, 1, indices, source)
 def export_milliseconds(call):
     start = time.perf_counter()
     sl.export(call, exporter="dynamo")
@@ -32,17 +33,24 @@ def export_milliseconds(call):
 HELPERS = """() => {
   window.inPane = (name, selector) => document.querySelector(`.scatterlab-${name}`)?.shadowRoot.querySelector(selector);
 }"""
-# The handler, and the style and layout that it causes.
+# The handler and the whole frame that shows its effect (scripts, style, layout and paint), without the wait between.
 GESTURES = """async (gesture) => {
   const cells = [...inPane("call", ".arrays").querySelectorAll(".cell")];
+  const { port1, port2 } = new MessageChannel();
   const times = [];
   for (let round = 0; round < 60; round++) {
-    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    await new Promise((resolve) => setTimeout(resolve, 40));
+    const frame = new Promise((resolve) => requestAnimationFrame(() => {
+      const start = performance.now();
+      port1.onmessage = () => resolve(performance.now() - start);
+      port2.postMessage(null);
+    }));
+    const cell = cells[(round * 7) % cells.length];
     const start = performance.now();
-    if (gesture === "hover") cells[(round * 7) % cells.length].dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+    if (gesture === "hover") cell.dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
     else inPane("call", '[aria-label="Next write"]').click();
-    inPane("call", ".caption").firstChild?.getBoundingClientRect();
-    times.push(performance.now() - start);
+    const handler = performance.now() - start;
+    times.push(handler + (await frame));
   }
   return times;
 }"""
@@ -58,7 +66,8 @@ WATCH_EDIT = """(expected) => {
       observer.disconnect();
       resolve(performance.now() - start);
     });
-    for (const name of ["call", "verdicts"]) observer.observe(inPane(name, ".pane"), { childList: true, subtree: true });
+    const changes = { childList: true, subtree: true };
+    for (const name of ["call", "verdicts"]) observer.observe(inPane(name, ".pane"), changes);
   });
 }"""
 OPEN = """async (code) => {
@@ -77,8 +86,8 @@ OPEN = """async (code) => {
 def settle(notebook):
     expect(notebook.page.locator(".detail [data-verdict]")).to_be_visible(timeout=PATIENCE)
     expect(notebook.page.locator(".matrix .pending")).to_have_count(0, timeout=PATIENCE)
-    expect(notebook.page.locator("iframe[data-drawn]:not(.stale)")).to_have_count(1, timeout=PATIENCE)
-    notebook.page.wait_for_timeout(300)
+    expect(notebook.page.locator("iframe:not(.stale)")).to_have_count(1, timeout=PATIENCE)
+    notebook.page.wait_for_timeout(1000)
 
 
 def close_lab(notebook):
@@ -141,15 +150,11 @@ def measure(notebook, rounds):
                 slowest <= FRAME and is_local,
             )
     edit, export = edits(notebook, 2 * rounds)
-    yield (
-        f"edit to verdict: {edit:.1f} ms, 1/{export / edit:.1f} of a dynamo export's {export:.0f} ms (target 1/20)",
-        edit * 20 <= export,
-    )
+    line = f"edit to verdict: {edit:.1f} ms, 1/{export / edit:.1f} of a dynamo export's {export:.0f} ms"
+    yield f"{line} (target 1/20)", edit * 20 <= export
     for until, small, large in zip(("the result", "the verdict"), *openings(notebook, rounds)):
-        yield (
-            f"opening until {until}: {large:.0f} ms at 64×25600, {large / small:.2f}× the {small:.0f} ms at 3×3 (target 3×)",
-            large <= 3 * small,
-        )
+        line = f"opening until {until}: {large:.0f} ms at 64×25600, {large / small:.2f}× the {small:.0f} ms at 3×3"
+        yield f"{line} (target 3×)", large <= 3 * small
 
 
 def main():

@@ -9,9 +9,11 @@ from scatterlab.calls.bundle import bundle
 from scatterlab.calls.call import Call
 from scatterlab.calls.display import call_html, call_text
 from scatterlab.calls.form import form_of
-from scatterlab.calls.scene import Scene
+from scatterlab.calls.scene import RESULT, Scene
+from scatterlab.calls.view import Window, window_on
 
 _SHUFFLES = 4
+_MOST_WHOLE = 2048
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -33,11 +35,18 @@ _PAGE = """<!DOCTYPE html>
 
 def call_page(call: Call) -> str:
     scene = Scene(call)
-    scenes = [scene.to_json()]
-    if scenes[0].get("order") and scenes[0]["page"] == [0, scenes[0]["total"]]:
+    # A page cannot ask for more, so it shows whole what the Lab would show in parts.
+    first = scene.cells_of(0) if scene.total else {}
+    first[next(iter(scene.arrays))] = first.get(RESULT, 0)
+    windows = {
+        name: Window(whole=True) if array.size <= _MOST_WHOLE else window_on(array.shape, first.get(name, 0))
+        for name, array in scene.arrays.items()
+    }
+    scenes = [scene.to_json(windows, most=_MOST_WHOLE)]
+    if scenes[0].get("order") and scene.total <= _MOST_WHOLE:
         for _ in range(_SHUFFLES):
             scene = scene.shuffled()
-            scenes.append(scene.to_json())
+            scenes.append(scene.to_json(windows, most=_MOST_WHOLE))
     content = json.dumps({"form": form_of(call), "scenes": scenes}, separators=(",", ":"))
     return _PAGE.format(
         title=html.escape(call_text(call)),

@@ -87,8 +87,10 @@ class Scene:
         """The offset that the write at this step touches in each array."""
         return {name: rows[0][0] for name, rows in self._touched(self._numbers(np.array([step]))).items() if rows[0]}
 
-    def to_json(self, windows: Mapping[str, Window] | None = None, step: int = 0) -> dict[str, Any]:
-        """The cells in these windows, their writes, and the page of writes around `step`."""
+    def to_json(
+        self, windows: Mapping[str, Window] | None = None, step: int = 0, most: int = _MOST_WRITES
+    ) -> dict[str, Any]:
+        """The cells in these windows, their writes, and a page of writes: up to `most`, or else those near `step`."""
         windows = {name: (windows or {}).get(name, Window()) for name in self.arrays}
         views = {
             name: array_view(name, array, windows[name], RESULT if name == RESULT else role_of(self.call, name))
@@ -99,8 +101,8 @@ class Scene:
             return scene | {"total": 0, "page": [0, 0], "writes": []}
         seen = {name: offsets_in_view(array.shape, windows[name]) for name, array in self.arrays.items()}
         total = len(self._trace)
-        first = 0 if total <= _MOST_WRITES else max(0, min(step - _PAGE // 4, total - _PAGE))
-        page = range(first, total if total <= _MOST_WRITES else first + _PAGE)
+        first = 0 if total <= most else max(0, min(step - _PAGE // 4, total - _PAGE))
+        page = range(first, total if total <= most else first + _PAGE)
         numbers = self._numbers(np.array(page, np.int64))
         if len(page) < total:
             numbers = np.unique(np.concatenate([numbers, *self._numbers_touching(seen)]))

@@ -15,7 +15,7 @@ import numpy as np
 
 from scatterlab.dtypes import plain
 
-_MOST_CELLS, _MOST_ALONG_AXIS = 256, 16
+_MOST_CELLS, _MOST_ALONG_AXIS = 256, 24
 _CELLS = (6, 7)
 _BINS = (32, 96)
 _ZOOM_FACTOR = 4
@@ -29,6 +29,8 @@ class Window:
     row: int = 0
     column: int = 0
     zoom: int = 0
+    #: Show every cell, however many.
+    whole: bool = False
 
 
 def table_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -50,7 +52,7 @@ def _around(centre: int, length: int, size: int) -> range:
 
 def _spans(shape: tuple[int, ...], window: Window) -> tuple[range, range]:
     height, width = table_shape(shape) if 0 not in shape else (0, 0)
-    if not is_large(shape):
+    if window.whole or not is_large(shape):
         return range(height), range(width)
     return _around(window.row, _CELLS[0], height), _around(window.column, _CELLS[1], width)
 
@@ -93,7 +95,7 @@ def array_view(name: str, array: np.ndarray, window: Window | None = None, role:
         "columns": [columns.start, columns.stop],
         "texts": texts,
         "exact": None if exact == texts else exact,
-        "heat": _heat_map(array, window) if is_large(array.shape) else None,
+        "heat": _heat_map(array, window) if is_large(array.shape) and not window.whole else None,
     }
 
 

@@ -92,9 +92,8 @@ class CallPane(Pane):
         self._past.append(self._now)
         self._future.clear()
         self._now = moment
-        calls = [past.subject for past in self._past if isinstance(past.subject, Call)]
-        held = {id(array): array.nbytes for call in calls for array in call.arrays.values()}
-        if sum(held.values()) > _MOST_UNDONE_BYTES and len(self._past) > 1:
+        size = sum(array.nbytes for array in self._scene.call.arrays.values()) if self._scene else 0
+        while len(self._past) > max(1, _MOST_UNDONE_BYTES // max(size, 1)):
             self._past.popleft()
 
     def _open(self, scene: Scene) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from scatterlab.calls.bundle import bundle
 from scatterlab.calls.call import Call
-from scatterlab.calls.sharing import read_shared, share_file, share_text
+from scatterlab.calls.sharing import share_file, share_text
 from scatterlab.errors import ScatterError
 from scatterlab.widgets.background import Job
 from scatterlab.widgets.pane import Pane, checked
@@ -26,8 +26,6 @@ class CodePane(Pane):
     def _prepare(self) -> None:
         self._work = self._background(lambda message: self._show(code=None, error=message, stale=False))
         self._tab = "torch"
-        #: The Lab that this pane is in, whose settings are shared along with the call.
-        self._lab: Any = None
 
     def _refresh(self) -> None:
         if self._shown.get("tab") == self._tab and self._seen:
@@ -69,12 +67,6 @@ class CodePane(Pane):
 
     def _on_page(self) -> str:
         return self._shared.to_html()
-
-    def _on_restore(self, text: str) -> None:
-        if self._lab is None:
-            self.subject = read_shared(text)[0]
-        else:
-            self._lab.restore(text)
 
     def _static_html(self) -> str:
         written = self._written()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,13 +18,16 @@ from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import OPSETS, export
 from scatterlab.exporters.lowerings.table import WITH_CHOICE, lowest_opset
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
-from scatterlab.providers.running import run
+from scatterlab.providers.running import execute_with_values, run
 from scatterlab.widgets.background import Job, message_of
 from scatterlab.widgets.netron import netron_package
 from scatterlab.widgets.pane import Pane, checked
 from scatterlab.widgets.routes import CHOICES, ROUTE, HasRoute, has_exporter
 
 _SETTLE_SECONDS = 0.06
+# A small graph gives all of its values in one run. A large one might not have the memory.
+_MOST_RUN_TOGETHER = 200
+_MOST_DRAWN_BYTES = 2**22
 
 
 @dataclass
@@ -32,10 +36,12 @@ class _Side:
 
     exported: Any = None
     digest: str | None = None
+    #: The model as Netron gets it.
+    drawn: bytes = b""
     run: Any = None
     #: Why there is no export, or no run.
     error: str | None = None
-    values: dict[str, Any] | None = None
+    values: dict[str, Any] = field(default_factory=dict)
     #: The nodes of the Program's open call.
     found: list[str] = field(default_factory=list)
 
@@ -44,10 +50,13 @@ class GraphPane(Pane, HasRoute):
     """The subject's export, drawn by Netron."""
 
     _esm = bundle("graph.js")
-    _inputs = ("subject", "call_number", "beside", *ROUTE)
+    _inputs = ("subject", "call_number", "beside", "provider", *CHOICES)
 
     #: A second export to show beside the first, as what differs: `{"exporter": "dynamo"}`.
     beside: Any = traitlets.Dict(default_value=None, allow_none=True)
+
+    #: A row of a report. Where it is for this call and this route, its export and its run are the ones shown.
+    row: Any = traitlets.Any(None)
 
     @traitlets.validate("beside")
     def _check_beside(self, proposal: Any) -> Any:
@@ -56,7 +65,7 @@ class GraphPane(Pane, HasRoute):
         return proposal.value
 
     def _prepare(self) -> None:
-        self._work = self._background(lambda message: self._show(sides=[{"error": message}], stale=False))
+        self._work = self._background(lambda message: self._show(sides=[{"error": message}], node=None, stale=False))
         self._inspection = self._background(lambda message: self._show_node(error=message))
         self._packing = self._background(lambda message: self.send({"event": "netron", "error": message}))
         self._sides: list[_Side] = []
@@ -92,8 +101,7 @@ class GraphPane(Pane, HasRoute):
         job.pause(_SETTLE_SECONDS)
         made = [(subject, route, provider) for route in routes]
         sides = [
-            self._sides[self._made.index(key)] if key in self._made else _export_and_run(subject, key[1], provider)
-            for key in made
+            self._sides[self._made.index(key)] if key in self._made else _export_and_run(*key, self.row) for key in made
         ]
         for side in sides:
             if side.exported is not None and not isinstance(subject, Call) and number < len(subject.calls):
@@ -125,10 +133,10 @@ class GraphPane(Pane, HasRoute):
     def _on_netron(self) -> None:
         self._packing.start(lambda job: job.publish(self.send, {"event": "netron"}, [netron_package()]))
 
-    def _on_model(self, digest: str) -> bytes:
+    def _on_model(self, digest: str, whole: bool = False) -> bytes:
         for side in self._sides:
             if side.digest == digest:
-                return bytes(side.exported.model_bytes)
+                return bytes(side.exported.model_bytes) if whole else side.drawn
         raise ScatterError("A newer export has replaced this one.")
 
     def _on_node(self, side: int, name: str | None) -> None:
@@ -139,14 +147,18 @@ class GraphPane(Pane, HasRoute):
             return
         if self._node != (side, name):
             self._node, self._windows = (side, str(name)), {}
-        chosen = self._sides[side]
+        chosen, provider = self._sides[side], Provider(self._made[side][2])
         self._show_node()
-        if chosen.values is None and chosen.run is not None:
-            self._inspection.start(lambda job: self._inspect(job, chosen))
+        nodes = _nodes(chosen)
+        nodes = nodes if len(nodes) <= _MOST_RUN_TOGETHER else [node for node in nodes if node.name == name]
+        wanted = [output for node in nodes for output in node.output if output and output not in chosen.values]
 
-    def _inspect(self, job: Job, side: _Side) -> None:
-        side.values = run(side.exported, provider=side.run.provider, intermediates=True).values
-        job.publish(self._show_node)
+        def inspect(job: Job) -> None:
+            chosen.values |= execute_with_values(chosen.exported, provider, wanted).values
+            job.publish(self._show_node)
+
+        if wanted and chosen.run is not None:
+            self._inspection.start(inspect)
 
     def _on_look(self, name: str, row: int, column: int, zoom: int) -> None:
         self._windows[name] = Window(max(row, 0), max(column, 0), max(zoom, 0))
@@ -158,7 +170,7 @@ class GraphPane(Pane, HasRoute):
         side = self._sides[self._node[0]]
         node = next(node for node in _nodes(side) if node.name == self._node[1])
         values = None
-        if side.values is not None:
+        if all(name in side.values for name in node.output if name):
             arrays = {name: side.values.get(name) for name in node.output}
             values = [
                 array_view(name, array, self._windows.get(name), "source")
@@ -169,18 +181,36 @@ class GraphPane(Pane, HasRoute):
         self._show(node=described | {"inputs": list(node.input), "values": values, "error": error or side.error})
 
 
-def _export_and_run(subject: Any, route: dict[str, Any], provider: str) -> _Side:
+def _export_and_run(subject: Any, route: dict[str, Any], provider: str, row: Any) -> _Side:
     side = _Side()
     try:
-        side.exported = export(subject, **route)
+        is_judged = row and row.exported and row.exported.call == subject and _route_of(row) == (route, provider)
+        side.exported = row.exported if is_judged else export(subject, **route)
+        side.drawn = _without_weights(side.exported)
         side.digest = hashlib.sha256(side.exported.model_bytes).hexdigest()[:16]
         if takes_calls(Provider(provider)):
             side.error = f"{provider} runs the call itself, so this graph did not run."
         else:
-            side.run = run(side.exported, provider=provider)
-    except ScatterError as error:
+            side.run = row.run if is_judged and row.run else run(side.exported, provider=provider)
+    except Exception as error:
         side.error = message_of(error)[:2000]
     return side
+
+
+def _route_of(row: Any) -> tuple[dict[str, Any], str]:
+    route = {name: getattr(row.request, name) for name in CHOICES}
+    return route | {"dynamic": bool(route["dynamic"])}, row.settings.label
+
+
+def _without_weights(exported: Any) -> bytes:
+    if len(exported.model_bytes) <= _MOST_DRAWN_BYTES:
+        return bytes(exported.model_bytes)
+    model = copy.deepcopy(exported.model)
+    constants = (entry.t for node in model.graph.node for entry in node.attribute if entry.HasField("t"))
+    for tensor in (*model.graph.initializer, *constants):
+        if tensor.ByteSize() > 2**14:
+            tensor.CopyFrom(type(tensor)(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
+    return bytes(model.SerializeToString())
 
 
 def _nodes(side: _Side) -> Any:

@@ -36,15 +36,16 @@ class Lab(ipywidgets.Box, HasSubject, HasRoute):
         self._graph = GraphPane(subject, **route, layout={"flex": "1 1 420px", "min_width": "0"})
         self._code = CodePane(subject, layout={"flex": "1 1 auto"})
         self._program = ProgramPane(subject, **route, layout={"flex": "1 1 100%", "min_width": "0"})
-        self._code._lab = self
         side = ipywidgets.VBox([self._verdicts, self._code], layout={"flex": "1 1 340px", "min_width": "0"})
         panes = [self._verdicts, self._writes, self._graph, self._code, self._program]
         self._parts = [*panes, side, side.layout, self.layout]
         for pane in panes:
+            pane._lab = self
             shared = ("subject", "call_number", *(ROUTE if isinstance(pane, HasRoute) else ()))
             self._links += [traitlets.link((self, name), (pane, name)) for name in shared]
         self._links += [
-            traitlets.dlink((self._verdicts, "row"), (pane, "row")) for pane in (self._writes, self._program)
+            traitlets.dlink((self._verdicts, "row"), (pane, "row"))
+            for pane in (self._writes, self._graph, self._program)
         ]
         self._graph.observe(self._make_room, "beside")
         self.observe(self._settings_changed, list(ROUTE))
@@ -69,6 +70,7 @@ class Lab(ipywidgets.Box, HasSubject, HasRoute):
             except (ScatterError, traitlets.TraitError) as error:
                 self._apply(owners, before)
                 raise ScatterError(f"This shared Lab has a setting that cannot be used. {error}") from None
+            self.call_number = 0
             self.subject = call
             seed = settings.get("order_seed")
             self._writes.order_seed = seed if type(seed) is int and seed >= 0 else None

@@ -9,6 +9,7 @@ import traitlets
 
 from scatterlab.calls.call import Call
 from scatterlab.calls.presets import opening_call
+from scatterlab.calls.sharing import read_shared
 from scatterlab.errors import ScatterError
 from scatterlab.widgets.background import STATE_LOCK
 from scatterlab.widgets.base import Widget
@@ -60,6 +61,9 @@ class Pane(Widget, HasSubject):
     #: The traits whose changes call for `_refresh`.
     _inputs: tuple[str, ...] = ("subject", "call_number")
 
+    #: The Lab that this pane is in, whose settings are shared and restored along with the call.
+    _lab: Any = None
+
     def __init__(self, subject: Any = None, **traits: Any) -> None:
         super().__init__(subject=opening_call() if subject is None else subject, **traits)
         self._prepare()
@@ -81,6 +85,12 @@ class Pane(Widget, HasSubject):
         if not self._seen:
             self._seen = True
             self._refresh()
+
+    def _on_restore(self, text: str) -> None:
+        if self._lab is None:
+            self.subject = read_shared(text)[0]
+        else:
+            self._lab.restore(text)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.subject!r})"

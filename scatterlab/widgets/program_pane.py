@@ -13,10 +13,11 @@ import traitlets
 from scatterlab.bounds import check_bytes
 from scatterlab.calls.bundle import bundle
 from scatterlab.calls.display import array_summary
-from scatterlab.calls.sharing import is_shared, read_shared
+from scatterlab.calls.sharing import is_shared
 from scatterlab.errors import ScatterError
 from scatterlab.programs.entry import from_code, is_data, load
 from scatterlab.programs.reading import read_text
+from scatterlab.verdicts.gallery import gallery
 from scatterlab.widgets.background import Job, message_of
 from scatterlab.widgets.pane import Pane, is_program
 from scatterlab.widgets.routes import HasRoute
@@ -39,7 +40,6 @@ class ProgramPane(Pane, HasRoute):
         # It stays listed while one of its calls is being edited.
         self._program: Any = None
         self._uploads: tempfile.TemporaryDirectory[str] | None = None
-        self._entries: list[Any] = []
         self._verdicts: dict[int, str] = {}
         self._before: Any = None
         self._shown = {"busy": None, "error": None, "gallery": None}
@@ -72,8 +72,7 @@ class ProgramPane(Pane, HasRoute):
             self.call_number = 0
             self.subject = subject
             for name, value in route.items():
-                if value is not None:
-                    setattr(self, name, value)
+                setattr(self, name, value)
             self._show(busy=None, opened=self._shown.get("opened", 0) + 1)
             self._refresh()
 
@@ -81,7 +80,11 @@ class ProgramPane(Pane, HasRoute):
         self._opening.start(lambda job: job.publish(adopt, make()))
 
     def _on_run(self, text: str) -> None:
-        self._open("Running the code", lambda: read_shared(text)[0] if is_shared(text) else from_code(text))
+        if is_shared(text):
+            self._on_restore(text)
+            self._show(opened=self._shown.get("opened", 0) + 1)
+        else:
+            self._open("Running the code", lambda: from_code(text))
 
     def _on_stop(self) -> None:
         self._opening.cancel()
@@ -107,6 +110,10 @@ class ProgramPane(Pane, HasRoute):
         if len(files) == 1 and not is_data(files[0]):
             with uploads:
                 return read_text(files[0])
+        if len(files) == 1 and files[0].suffix.lower() in (".json", ".txt") and is_shared(text := read_text(files[0])):
+            with uploads:
+                self._on_restore(text)
+            return None
         self._open(f"Opening {', '.join(file.name for file in files)}", lambda: _load_uploads(uploads, files))
         return None
 
@@ -116,16 +123,14 @@ class ProgramPane(Pane, HasRoute):
 
     def _on_gallery(self, shown: bool) -> None:
         if shown:
+            self._show_gallery()
             self._checking.start(self._check_gallery)
         else:
             self._checking.cancel()
 
     def _check_gallery(self, job: Job) -> None:
-        from scatterlab.verdicts.gallery import gallery
-
-        self._entries = list(gallery())
-        job.publish(self._show_gallery)
-        for number, entry in enumerate(self._entries):
+        # Those that need no torch take milliseconds, so they go first.
+        for number, entry in sorted(enumerate(gallery()), key=lambda pair: pair[1].exporter != "scatterlab"):
             if number not in self._verdicts:
                 try:
                     self._verdicts[number] = entry.check().verdict
@@ -135,23 +140,22 @@ class ProgramPane(Pane, HasRoute):
                 job.publish(self._show_gallery)
 
     def _show_gallery(self) -> None:
-        self._show(
-            gallery=[
-                [
-                    entry.title,
-                    entry.link,
-                    [entry.exporter, entry.opset, str(entry.provider)],
-                    self._verdicts.get(number),
-                ]
-                for number, entry in enumerate(self._entries)
-            ]
-        )
+        described = [
+            {
+                "title": entry.title,
+                "summary": entry.summary,
+                "link": entry.link,
+                "route": [entry.exporter, entry.opset, entry.provider],
+                "verdict": self._verdicts.get(number),
+            }
+            for number, entry in enumerate(gallery())
+        ]
+        self._show(gallery=described)
 
     def _on_entry(self, number: int) -> None:
-        entry = self._entries[number]
-        self._open(
-            "Opening the case", entry.subject, exporter=entry.exporter, opset=entry.opset, provider=entry.provider
-        )
+        entry = gallery()[number]
+        route = {name: getattr(entry, name) for name in ("exporter", "opset", "provider", "repeats")}
+        self._open("Opening the case", entry.subject, **route, dynamic=False, lowering=None)
 
     def _static_html(self) -> str:
         return str(self.subject._repr_html_())

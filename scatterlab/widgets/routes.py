@@ -13,7 +13,7 @@ from scatterlab.providers.provider import Provider
 from scatterlab.verdicts.comparison import examiner_for
 from scatterlab.widgets.pane import checked
 
-ROUTE = ("exporter", "opset", "provider", "dynamic", "lowering")
+ROUTE = ("exporter", "opset", "provider", "dynamic", "lowering", "repeats")
 CHOICES: dict[str, Any] = {
     "exporter": EXPORTERS,
     # Somebody's model may be older than any that is exported here.
@@ -50,6 +50,8 @@ class HasRoute(traitlets.HasTraits):
     provider = traitlets.Unicode("cpu")
     dynamic = traitlets.Bool(False)
     lowering = traitlets.Unicode(None, allow_none=True)
+    #: How many times each route is run, to catch races.
+    repeats = traitlets.Int(1, min=1)
 
     @traitlets.default("exporter")
     def _usual_exporter(self) -> str:

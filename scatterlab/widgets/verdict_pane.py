@@ -14,6 +14,7 @@ from scatterlab.exporters.export import EXPORTERS, OPSETS
 from scatterlab.markup import html_table
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, takes_calls
 from scatterlab.verdicts.comparison import compare
+from scatterlab.verdicts.shrinking import shrink
 from scatterlab.widgets.background import Job
 from scatterlab.widgets.pane import Pane, checked
 from scatterlab.widgets.routes import CHOICES, ROUTE, HasRoute, has_exporter, provider_name
@@ -78,7 +79,7 @@ class VerdictPane(Pane, HasRoute):
         return self._entry(self.exporter, self.opset, self.provider)
 
     def _refresh(self) -> None:
-        judged = (self.subject, self.dynamic, self.lowering)
+        judged = (self.subject, {name: getattr(self, name) for name in ("dynamic", "lowering", "repeats")})
         if judged != self._judged:
             self._judged, self._rows, self._notes, self._report = judged, {}, [], None
             self._has_exporter = has_exporter(self.subject)
@@ -94,19 +95,16 @@ class VerdictPane(Pane, HasRoute):
             self._work.cancel()
         self._draw(error=None)
 
-    def _judge(
-        self, job: Job, subject: Any, dynamic: bool, lowering: str | None, selected: Entry, missing: list[Entry]
-    ) -> None:
+    def _judge(self, job: Job, subject: Any, options: dict[str, Any], selected: Entry, missing: list[Entry]) -> None:
         def judge(exporter: str | None, opset: int | None, providers: list[str]) -> None:
             report = compare(
                 subject,
                 exporters=None if exporter is None else [exporter],
                 opsets=None if opset is None else [opset],
                 providers=providers,
-                dynamic=dynamic,
-                lowering=lowering,
                 on_row=lambda row: job.publish(self._add, (exporter, opset, row.settings.label), row),
                 progress=False,
+                **options,
             )
             job.publish(self._note, report)
 
@@ -137,6 +135,7 @@ class VerdictPane(Pane, HasRoute):
         self._show(
             entries=[[*entry, getattr(self._rows.get(entry), "verdict", None)] for entry in self._entries()],
             axes={name: self._axis(name) for name in AXES},
+            repeats=self.repeats,
             selected=self._selected,
             row=row
             and {
@@ -168,6 +167,9 @@ class VerdictPane(Pane, HasRoute):
             if getattr(self, single) not in members:
                 setattr(self, single, members[0])
 
+    def _on_repeats(self, count: int) -> None:
+        self.repeats = count
+
     def _on_culprit(self) -> None:
         self.call_number = self._failure().culprit
 
@@ -178,17 +180,17 @@ class VerdictPane(Pane, HasRoute):
 
     def _on_shrink(self) -> None:
         subject, row = self.subject, self._failure()
-        options = {"exporter": row.exporter, "opset": row.opset, "dynamic": self.dynamic, "lowering": self.lowering}
+        options = {"exporter": row.exporter, "opset": row.opset or 18, "dynamic": self.dynamic, "repeats": self.repeats}
 
         def adopt(smallest: Any) -> None:
-            self._show(busy=None, refusal="Nothing smaller fails in this way." if smallest == subject else None)
+            self._show(
+                busy=None, refusal="No smaller case was found that fails in this way." if smallest == subject else None
+            )
             route = self.exporter, self.opset
             self.subject = smallest
             self.exporter, self.opset = route
 
         def work(job: Job) -> None:
-            from scatterlab.verdicts.shrinking import shrink
-
             job.publish(adopt, shrink(subject, provider=row.settings, **options))
 
         self._show(busy="Shrinking", refusal=None)

@@ -26,6 +26,7 @@ def open_page(tab, call, folder):
 
 
 def lit(within):
+    within.page.evaluate("new Promise(requestAnimationFrame)")
     return set(within.locator(".cell.lit").evaluate_all("(cells) => cells.map((cell) => cell.dataset.key)"))
 
 
@@ -72,7 +73,7 @@ def test_a_page_shuffles_without_python(tab, tmp_path):
     expect(cells(page, "result")).to_have_text(["1"])
 
 
-@pytest.mark.parametrize("shape", [(), (3,), (0, 2), (2, 3, 2), (2, 2, 2, 2), (2, 2, 3, 2, 3)])
+@pytest.mark.parametrize("shape", [(), (3,), (0, 2), (2, 3, 2), (2, 2, 2, 2), (2, 2, 3, 2, 3), (3, 100)])
 def test_every_cell_of_a_small_array_is_shown_under_its_own_position(tab, tmp_path, shape):
     data = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     tab.page.set_viewport_size({"width": 700, "height": 900})

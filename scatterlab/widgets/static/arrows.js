@@ -6,15 +6,17 @@ export class Arrows {
     this.element = svg("svg", { class: "arrows", "aria-hidden": "true" });
   }
 
-  /** Each arrow is [from, to, role]. An end is an element, or a point in the viewport. */
-  draw(arrows) {
+  /** Each arrow is [from, to, role]. An end is an element, or a point in the viewport. They pass behind `spared`. */
+  draw(arrows, spared = []) {
     if (arrows.length === 0) return this.element.replaceChildren();
     const sheet = this.element.getBoundingClientRect();
     const box = (end) => {
       const { x, y, width = 0, height = 0 } = end.getBoundingClientRect?.() ?? end;
       return { x: x + width / 2 - sheet.x, y: y + height / 2 - sheet.y, width, height };
     };
-    this.element.replaceChildren(...arrows.map(([from, to, role]) => arrow(box(from), box(to), role)));
+    const holes = spared.slice(0, 60).map(box).map(({ x, y, width, height }) => `M${x - width / 2},${y - height / 2}h${width}v${height}h${-width}z`);
+    const clip = svg("clipPath", { id: "spared" }, svg("path", { "clip-rule": "evenodd", d: `M-99,-99H9999V9999H-99z${holes.join("")}` }));
+    this.element.replaceChildren(clip, svg("g", { "clip-path": "url(#spared)" }, arrows.map(([from, to, role]) => arrow(box(from), box(to), role))));
   }
 }
 

@@ -51,7 +51,7 @@ class Side {
     if (marks !== this.marks) this.frame.tell({ marks: { digest, nodes, provider, found }, selected, reveal: true });
     this.marks = marks;
     const describe = ([name, operator, ranOn, differs]) => [name, [operator, ranOn && `on ${ranOn}`, differs && "≠"].filter(Boolean).join(" ")];
-    const save = async () => download(`${route.exporter ?? "model"}-opset${opset}.onnx`, await request("model", { digest }));
+    const save = async () => download(`${route.exporter ?? "model"}-opset${opset}.onnx`, await request("model", { digest, whole: true }));
     rebuild(this.footer, [marks, route, opset], () => digest && [
       select("Node", [[null, counted(nodes.length, "node")], ...nodes.map(describe)], selected, (name) => request("node", { side: number, name })),
       opset !== route.opset && h("span.note", {}, `It came out as opset ${opset}.`),

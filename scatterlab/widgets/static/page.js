@@ -15,10 +15,14 @@ const shuffle = (back) => stage.update(scenes[(shown = back ? 0 : (shown % (scen
 const heading = (element, view) => put(element, plainHeading(view, form.aliases[view.name]));
 const stage = new Stage({ signal, heading, shuffle: scenes.length > 1 && shuffle });
 const settings = form.fields.map(({ name, kind, text }) => h("code", {}, `${name}=${kind === "key" ? `[${text}]` : text}`));
-const [{ page, total }] = scenes;
+const [{ page, total, arrays }] = scenes;
+const limits = [
+  arrays.some((view) => view.heat) && "This page holds only a few cells of each large array.",
+  page[1] < total && `It steps through the first ${page[1]} writes.`,
+].filter(Boolean);
 openShell(parent, "page", [gridStyle, stageStyle], signal).append(
   h(".bar", {}, h("h2.mono", {}, h("b", {}, form.operation)), settings, h("span.muted", {}, form.summary.replaceAll("`", ""))),
   stage.element,
-  page[1] < total ? h("p.body.muted", {}, `This page holds one corner of each large array, and steps through the first ${page[1]} writes.`) : "",
+  h("p.body.muted", { hidden: !limits.length }, limits.join(" ")),
 );
 stage.update(scenes[0]);

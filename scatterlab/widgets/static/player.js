@@ -33,6 +33,7 @@ export class Player {
     }
     Object.assign(this, { total, last });
     this.slider.max = last;
+    this.label.style.setProperty("--characters", 2 * total.toLocaleString("en").length + 6);
     [this.slider, ...this.buttons].forEach((control) => (control.disabled = total === 0));
     this.show();
   }

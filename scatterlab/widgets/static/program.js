@@ -6,7 +6,7 @@ import style from "./program.css" with { type: "css" };
 import { routeText, verdictChip } from "./verdict.js";
 
 const PIECE = 2 ** 21;
-const OUTCOMES = { match: "right here", allowed: "right here", unavailable: "not checked" };
+const OUTCOMES = { match: "now", allowed: "now", unavailable: "here" };
 
 export default pane("program", [style], ({ root, request }) => {
   const message = h(".error", { role: "alert" });
@@ -73,11 +73,11 @@ export default pane("program", [style], ({ root, request }) => {
   }
 
   function listGallery(entries) {
-    const item = ([title, link, route, verdict], number) =>
+    const item = ({ title, summary, link, route, verdict }, number) =>
       h(".entry", {},
         h("button.item", { "data-key": `entry ${number}`, onclick: () => attempt(request("entry", { number })) },
-          h("span.origin", { title }, title), h("span.muted", {}, routeText(...route)),
-          h("span.outcome", {}, verdictChip(verdict), verdict && h("span.muted", {}, ` ${OUTCOMES[verdict] ?? "still"}`)),
+          h("span.origin", { title: summary }, title, h("small.muted", {}, summary)), h("span.muted", {}, routeText(...route)),
+          h("span.outcome", {}, verdict && h("span.muted", {}, `${OUTCOMES[verdict] ?? "still"} `), verdictChip(verdict)),
         ),
         /^https:\/\//.test(link) && h("a", { href: link, target: "_blank", rel: "noopener noreferrer", "data-key": `link ${number}` }, "report ↗"),
       );

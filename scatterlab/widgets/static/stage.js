@@ -47,8 +47,6 @@ export class Stage {
 
   update(scene) {
     this.scene = scene;
-    // Rebuilding a grid moves the focus, which must not light a scene that is half drawn.
-    this.updating = true;
     const names = scene.arrays.map((view) => view.name);
     [...this.cards.keys()].filter((name) => !names.includes(name)).forEach((name) => this.cards.delete(name));
     const cards = scene.arrays.map((view) => this.card(view));
@@ -77,7 +75,6 @@ export class Stage {
       shuffle && order && changed !== null && button("Index order", () => shuffle(true)),
     ]);
     this.player.update(scene.total, seek ? scene.total : scene.page[1]);
-    this.updating = false;
     this.paint();
   }
 
@@ -175,8 +172,15 @@ export class Stage {
     return { writes, count: result.counts[place], cells: [[name, offset]], remark: remarkOn(scene, view, pointed.offset, writes, place) };
   }
 
+  /** One key can move the focus several times, so the lighting waits for the frame. */
   light() {
-    if (this.held || this.updating) return;
+    this.frame ??= requestAnimationFrame(() => {
+      this.frame = null;
+      if (!this.held && this.element.isConnected) this.drawLight();
+    });
+  }
+
+  drawLight() {
     const { writes, count = writes.length, cells = [], remark } = this.focus();
     const cell = (name, offset) => this.grid(name)?.cells.get(offset);
     for (const write of writes) for (const [name, offsets] of Object.entries(write.cells)) cells.push(...offsets.map((offset) => [name, offset]));
@@ -193,7 +197,7 @@ export class Stage {
       return [...entries.map((name) => [anchor(name, cells[name].at(-1)), chosen, "index"]), [from, to, "source"]];
     });
     const isNew = ([from, to], place) => from && to && arrows.findIndex((other) => other[0] === from && other[1] === to) === place;
-    this.arrows.draw(arrows.filter(isNew));
+    this.arrows.draw(arrows.filter(isNew), [...new Set(lit)]);
     this.lit.forEach((element) => element.classList.remove("lit"));
     lit.forEach((element) => element.classList.add("lit"));
     this.lit = lit;

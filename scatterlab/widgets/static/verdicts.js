@@ -14,6 +14,7 @@ const STAGES = {
 
 export default pane("verdicts", [style], ({ root, request }) => {
   const [chooser, matrix, detail, notes] = [h(".chooser.stack", { hidden: true }), h(".matrix"), h(".detail", { "aria-live": "polite" }), h(".stack")];
+  const repeated = h("span.muted");
   const actions = h(".stack.actions");
   const message = h(".error", { role: "alert" });
   const attempt = (name, values) => request(name, values).catch((error) => setText(message, error.message));
@@ -21,7 +22,7 @@ export default pane("verdicts", [style], ({ root, request }) => {
     chooser.hidden = !chooser.hidden;
     choose.ariaExpanded = String(!chooser.hidden);
   }, { class: "push", "aria-expanded": "false", title: "Choose the exporters, opsets and providers" });
-  root.append(h(".bar", {}, h("h2", {}, "Verdicts"), choose), h(".body.stack", {}, chooser, matrix, message, detail, actions, notes));
+  root.append(h(".bar", {}, h("h2", {}, "Verdicts"), repeated, choose), h(".body.stack", {}, chooser, matrix, message, detail, actions, notes));
 
   function table({ entries, selected, axes }) {
     const lines = new Map();
@@ -61,14 +62,18 @@ export default pane("verdicts", [style], ({ root, request }) => {
   }
 
   return (state) => {
-    const { choices, axes, selected, row } = state;
-    rebuild(chooser, [choices, axes], () =>
+    const { choices, axes, selected, row, repeats } = state;
+    rebuild(chooser, [choices, axes, repeats], () => [
       Object.entries(choices).map(([axis, members]) =>
         h(".bar", { role: "group", "aria-label": axis }, h("span.muted", {}, axis), members.map((member) =>
           button(String(member), () => attempt("toggle", { axis, member }), { "aria-pressed": String(axes[axis].includes(member)) }),
         )),
       ),
-    );
+      h(".bar", { role: "group", "aria-label": "repeats" }, h("span.muted", {}, "repeats"), [...new Set([1, 10, 100, 1000, repeats])].map((count) =>
+        button(`${count}×`, () => attempt("repeats", { count }), { "aria-pressed": String(count === repeats) }),
+      )),
+    ]);
+    setText(repeated, repeats > 1 ? `${repeats} runs each` : "");
     rebuild(matrix, [state.entries, selected], () => table(state));
     rebuild(detail, [row, selected, state.error], () => [
       h("p", {}, (row || !state.error) && verdictChip(row?.verdict), " ", h("b", {}, routeText(...selected))),

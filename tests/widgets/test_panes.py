@@ -1,0 +1,73 @@
+"""What the widgets do in Python, with no browser."""
+
+import threading
+
+import pytest
+
+import scatterlab as sl
+from scatterlab.calls.presets import opening_call
+from scatterlab.calls.sharing import share_text
+from scatterlab.widgets import CallPane, CodePane, GraphPane, ProgramPane, VerdictPane
+from scatterlab.widgets.background import Background
+
+CALL = sl.scatter([0.0, 0.0], 0, [1], 5.0)
+
+
+@pytest.fixture
+def lab():
+    lab = sl.Lab()
+    yield lab
+    lab.close()
+
+
+def test_the_subject_is_read_set_and_observed(lab):
+    changes = []
+    lab.observe(lambda change: changes.append((change.old, change.new)), "subject")
+    lab.subject = CALL
+    assert changes == [(opening_call(), CALL)]
+    with pytest.raises(sl.ScatterError, match="must be a Call or a Program, not a list"):
+        lab.subject = [1]
+    with pytest.raises(sl.ScatterError, match="Did you mean 'cuda'"):
+        lab.provider = "cudaa"
+    assert (lab.subject, lab.provider) == (CALL, "cpu")
+
+
+def test_a_lab_starts_at_an_opset_that_has_its_operator():
+    call = sl.tensor_scatter([[0.0, 0.0]], [[1.0]], axis=1)
+    assert (sl.Lab(call).opset, sl.Lab(call, opset=13).opset) == (24, 13)
+
+
+def test_a_shared_text_with_a_bad_setting_changes_nothing(lab):
+    before = lab.share()
+    with pytest.raises(sl.ScatterError, match="setting that cannot be used"):
+        lab.restore(share_text(CALL, {"opset": 12, "exporter": "dynamo", "providers": ["cpu", 3]}))
+    assert lab.share() == before
+
+
+@pytest.mark.parametrize("kind", [sl.Lab, CallPane, CodePane, GraphPane, ProgramPane, VerdictPane])
+def test_each_widget_reads_well_without_a_kernel(kind):
+    widget = kind(CALL)
+    bundle = widget._repr_mimebundle_()
+    data = bundle[0] if isinstance(bundle, tuple) else bundle
+    assert data["text/plain"] == f"{kind.__name__}({CALL!r})"
+    assert "scatter(" in data["text/html"] and "<script" not in data["text/html"]
+    widget.close()
+
+
+def test_older_work_is_cancelled_and_cannot_publish():
+    published, started, release, done = [], threading.Event(), threading.Event(), threading.Event()
+
+    def slow(job):
+        started.set()
+        release.wait()
+        published.append(job.cancellation.cancelled)
+        job.publish(published.append, "stale")
+
+    background = Background(lambda message: (published.append(message), done.set()))
+    background.start(slow)
+    assert started.wait(60)
+    background.start(lambda job: job.publish(published.append, "skipped"))
+    background.start(lambda job: 1 / 0)
+    release.set()
+    assert done.wait(60)
+    assert published == [True, "ZeroDivisionError: division by zero"]
