@@ -109,13 +109,16 @@ def _in_full(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """People write 2.33 for 7/3, and 0.3 for what 0.1 + 0.2 rounds to. Put the whole value in such cells."""
     if not is_float(found.dtype):
         return found
+    differs, whole = ~same_values(found, expected), found.copy()
+    typed, exact = found[differs], expected[differs]
     with np.errstate(all="ignore"):
-        wanted = expected.astype(np.float64)
-        error = np.abs(found.astype(np.float64) - wanted) / np.abs(wanted)
-        has_decimals = found != cast(np.round(found.astype(np.float64), 1), found.dtype)
-        shortened = np.any([found == cast(np.asarray(np.round(wanted, n)), found.dtype) for n in range(2, 8)], axis=0)
+        wanted = exact.astype(np.float64)
+        error = np.abs(typed.astype(np.float64) - wanted) / np.abs(wanted)
+        has_decimals = typed != cast(np.round(typed.astype(np.float64), 1), typed.dtype)
+        shortened = np.any([typed == cast(np.round(wanted, places), typed.dtype) for places in range(2, 8)], axis=0)
         is_close = (error < 5e-7) & (wanted != np.round(wanted))
-        return np.where(is_close | (shortened & has_decimals & (error < 0.02)), expected, found)
+    whole[differs] = np.where(is_close | (shortened & has_decimals & (error < 0.02)), exact, typed)
+    return whole
 
 
 def _authority(call: Call) -> str:
