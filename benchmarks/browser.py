@@ -87,7 +87,7 @@ def settle(notebook):
     expect(notebook.page.locator(".detail [data-verdict]")).to_be_visible(timeout=PATIENCE)
     expect(notebook.page.locator(".matrix .pending")).to_have_count(0, timeout=PATIENCE)
     expect(notebook.page.locator("iframe:not(.stale)")).to_have_count(1, timeout=PATIENCE)
-    notebook.page.wait_for_timeout(1000)
+    notebook.page.wait_for_timeout(500)
 
 
 def close_lab(notebook):
@@ -162,7 +162,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     rounds, missed = parser.parse_args().rounds, False
     with tempfile.TemporaryDirectory() as folder, jupyter_server(folder) as server, chromium() as browser:
-        notebook = Notebook(browser, server, folder, height=1100)
+        notebook = Notebook(browser, server, folder, height=1300)
         for line, is_met in measure(notebook, rounds):
             print(f"{'ok' if is_met else 'MISSED':<7}{line}", flush=True)
             missed |= not is_met

@@ -130,7 +130,19 @@ class _Carried:
             for key in keys
             if any(isinstance(member, np.ndarray) for member in key)
         ]
-        return keys + [(mask,) for mask in self.arrays["mask"]]
+        return keys + [(mask,) for mask in self.arrays["mask"]] + self._spelled_key()
+
+    def _spelled_key(self) -> list[tuple[Any, ...]]:
+        """The key that reaches the same cells as an index of tuples, or as one that replaces a single coordinate."""
+        if self.call.problems or len(self.arrays["index"]) != 1:
+            return []
+        writes, (index,) = writes_of(self.call), self.arrays["index"]
+        if writes.tuples:
+            return [tuple(index[..., axis] for axis in range(index.shape[-1]))]
+        if index.shape != writes.grid or index.ndim != self.data.ndim:
+            return []
+        own = np.indices(index.shape, sparse=True)
+        return [tuple(index if axis == self.axis else own[axis] for axis in range(index.ndim))]
 
     def _indices(self) -> list[np.ndarray]:
         shape = self.data.shape or (1,)

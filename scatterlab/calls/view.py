@@ -16,7 +16,7 @@ import numpy as np
 from scatterlab.dtypes import plain
 
 _MOST_CELLS, _MOST_ALONG_AXIS = 256, 24
-_CELLS = (6, 7)
+_CELLS = (6, 5)
 _BINS = (32, 96)
 _ZOOM_FACTOR = 4
 _NOT_FINITE = 255

@@ -149,7 +149,8 @@ def test_switching_gives_a_valid_call_with_the_same_data():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        *(("scatter_add", other) for other in ("scatter", "scatter_reduce", "scatter_elements")),
+        *(("scatter_add", other) for other in ("scatter", "scatter_reduce", "scatter_elements", "index_put")),
+        ("scatter_nd", "setitem"),
         ("index_copy", "index_put"),
         ("index_copy", "setitem"),
         ("index_put", "scatter_nd"),

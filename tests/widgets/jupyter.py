@@ -68,10 +68,10 @@ def jupyter_server(folder):
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(*options):
     with sync_playwright() as playwright:
         no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[no_names])
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[no_names, *options])
         yield browser
         browser.close()
 

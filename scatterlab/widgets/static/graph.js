@@ -14,6 +14,10 @@ class Side {
     Object.assign(this, { request: context.request, number });
     this.frame = new NetronFrame(context, {
       onSelect: (name) => this.request("node", { side: number, name }),
+      onDrawn: (digest) => {
+        this.drawn = digest;
+        this.dim();
+      },
       onError: (text) => this.stale || setText(this.message, text),
     });
     this.controls = h(".bar.route");
@@ -21,6 +25,14 @@ class Side {
     this.status = h(".status", { role: "status" });
     this.footer = h(".bar.footer");
     this.element = h(".side", {}, this.controls, this.message, h(".canvas", {}, this.frame.element, this.status), this.footer);
+  }
+
+  /** The old graph stays dimmed until Netron has drawn the new one. */
+  dim() {
+    const isDrawing = Boolean(this.digest) && this.drawn !== this.digest;
+    this.frame.element.classList.toggle("stale", this.stale || isDrawing);
+    setText(this.status, this.stale ? this.activity : "Drawing…");
+    this.status.hidden = !this.stale && !isDrawing;
   }
 
   update({ choices, routes, provider, sides, node, stale, lowerings: hasChoice, lowest }) {
@@ -36,12 +48,10 @@ class Side {
       hasChoice && route.exporter === "scatterlab" && labelled("lowering", select("Lowering", lowerings, route.lowering, set("lowering"))),
       route.exporter && labelled("dynamic", h("input", { type: "checkbox", checked: route.dynamic, "data-key": "dynamic", onchange: (event) => set("dynamic")(event.target.checked) })),
     ]);
-    this.stale = stale;
-    this.frame.element.classList.toggle("stale", stale);
+    Object.assign(this, { stale, digest, activity: route.exporter ? `Exporting with ${route.exporter}…` : "Running…" });
+    this.dim();
     this.frame.element.style.visibility = digest ? "" : "hidden";
     this.footer.inert = stale;
-    setText(this.status, stale ? (route.exporter ? `Exporting with ${route.exporter}…` : "Running…") : "");
-    this.status.hidden = !stale;
     setText(this.message, stale ? "" : (error ?? ""));
     if (stale) return;
 

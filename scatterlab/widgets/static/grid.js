@@ -102,9 +102,9 @@ export class Grid {
       );
       tables.push(h("table.cells", { role: "grid", "aria-label": name + place }, place && h("caption", {}, place), heading, body));
     }
-    // Above rank 3, the third axis from the end runs across, and the earlier ones run down.
+    // Above rank 3, the third axis from the end runs across, with the fourth if there is room. The rest run down.
     this.slabs.classList.toggle("facets", facets && shape.length > 3);
-    this.slabs.style.setProperty("--across", shape.at(-3) ?? 1);
+    this.slabs.style.setProperty("--across", (shape.at(-3) ?? 1) * (shape.length > 4 && shape.at(-4) * shape.at(-3) * this.width <= 8 ? shape.at(-4) : 1));
     const hadFocus = this.slabs.matches(":focus-within");
     put(this.slabs, tables);
     this.rove(this.cells.has(this.current) ? this.current : this.cells.keys().next().value);

@@ -1,6 +1,6 @@
 // A large array's heat map. Its lens is the part that the grid shows as cells.
 import { h, put } from "./dom.js";
-import { positionOf, sizeOf } from "./positions.js";
+import { sizeOf } from "./positions.js";
 
 const RAMP = [[48, 32, 107], [45, 112, 142], [60, 187, 117], [253, 231, 37]];
 const NOT_FINITE = 255;
@@ -27,7 +27,7 @@ export class HeatMap {
     const zoom = (text, label, by) => h("button.square", { "aria-label": label, title: label, onclick: () => this.zoom(by) }, text);
     this.zoomIn = zoom("+", "Zoom in", 1);
     this.zoomOut = zoom("−", "Zoom out", -1);
-    this.goal = h("input.push", { onchange: () => this.goTo() });
+    this.goal = h("input.push", { placeholder: "go to", title: "One coordinate for each axis", onchange: () => this.goTo() });
     this.element = h(".heat", {}, this.map, h(".bar", {}, look && [this.zoomIn, this.zoomOut], this.legend, look && this.goal));
     if (!look) return;
     this.map.addEventListener("click", (event) => this.click(event));
@@ -61,7 +61,6 @@ export class HeatMap {
     this.zoomIn.disabled = finest;
     this.zoomOut.disabled = zoom === 0;
     this.goal.setAttribute("aria-label", `Go to a cell of ${view.name}`);
-    this.goal.placeholder = `go to ${positionOf(0, view.shape).join(", ")}`;
   }
 
   /** Where a cell lies on the map, as a point in the viewport. Null if the map is zoomed in elsewhere. */
@@ -107,7 +106,7 @@ export class HeatMap {
     const position = (this.goal.value.match(/-?\d+/g) ?? []).map((text, axis) => (text < 0 ? +text + shape[axis] : +text));
     const fits = position.length === shape.length && position.every((place, axis) => place >= 0 && place < shape[axis]);
     this.goal.setAttribute("aria-invalid", String(!fits && this.goal.value !== ""));
-    this.goal.title = fits ? "" : `Write one coordinate for each axis, below ${shape.join(", ")}.`;
+    this.goal.title = `One coordinate for each axis, below ${shape.join(", ")}`;
     if (fits) this.move(position.slice(0, -1).reduce((row, place, axis) => row * shape[axis] + place, 0), position.at(-1));
   }
 }

@@ -26,7 +26,7 @@ function netronPackage({ request, onEvent, signal }) {
 
 export class NetronFrame {
   /** `pane` is what pane.js gives a builder. */
-  constructor(pane, { onSelect, onError }) {
+  constructor(pane, { onSelect, onDrawn, onError }) {
     Object.assign(this, { pane, onError, wanted: {} });
     this.element = h("iframe", { sandbox: "allow-scripts", title: "The graph, drawn by Netron", tabindex: -1 });
     this.closing = new AbortController();
@@ -36,7 +36,7 @@ export class NetronFrame {
       if (!source || source !== this.element.contentWindow) return;
       // A frame starts afresh whenever the notebook moves its cell.
       if (data.hello) source.postMessage({ netron: this.netron, ...this.wanted }, "*");
-      if (data.drawn) this.element.dataset.drawn = data.drawn;
+      if (data.drawn) onDrawn(data.drawn);
       if (data.error) onError(data.error);
       if ("selected" in data) onSelect(data.selected);
     }, { signal });

@@ -76,7 +76,7 @@ export default pane("program", [style], ({ root, request }) => {
     const item = ({ title, summary, link, route, verdict }, number) =>
       h(".entry", {},
         h("button.item", { "data-key": `entry ${number}`, onclick: () => attempt(request("entry", { number })) },
-          h("span.origin", { title: summary }, title, h("small.muted", {}, summary)), h("span.muted", {}, routeText(...route)),
+          h("span.origin", { title: summary }, title, h("small.muted", {}, summary)), h("span.route.muted", {}, routeText(...route)),
           h("span.outcome", {}, verdict && h("span.muted", {}, `${OUTCOMES[verdict] ?? "still"} `), verdictChip(verdict)),
         ),
         /^https:\/\//.test(link) && h("a", { href: link, target: "_blank", rel: "noopener noreferrer", "data-key": `link ${number}` }, "report ↗"),

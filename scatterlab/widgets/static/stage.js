@@ -24,6 +24,8 @@ export class Stage {
     this.lit = [];
     this.arrows = new Arrows();
     this.inputs = h(".contents");
+    this.vectors = h(".vectors");
+    this.becomes = h(".becomes", { "aria-hidden": "true" }, "→");
     this.outcome = h(".outcome");
     this.problems = h(".problems.stack");
     this.arrays = h(".arrays", {}, this.inputs, this.outcome, this.arrows.element);
@@ -53,9 +55,12 @@ export class Stage {
     const arrange = (container, elements) => {
       if (elements.length !== container.children.length || elements.some((element, place) => container.children[place] !== element)) put(container, elements);
     };
-    this.becomes ??= h(".becomes", { "aria-hidden": "true" }, "→");
     arrange(this.outcome, [this.becomes, this.result ? cards.pop() : this.problems]);
-    arrange(this.inputs, cards);
+    // Index vectors stand one above another, so that the entries of one write form a column.
+    const vectors = cards.filter((_, place) => scene.arrays[place].role === "index" && scene.arrays[place].shape.length === 1);
+    const stacked = vectors.length > 1 ? vectors : [];
+    arrange(this.vectors, stacked);
+    arrange(this.inputs, cards.filter((card) => !stacked.slice(1).includes(card)).map((card) => (card === stacked[0] ? this.vectors : card)));
     rebuild(this.problems, scene.problems, () => scene.problems.map(({ text }) => h(".error", { role: "alert" }, text)));
 
     this.writesAt = new Map(names.map((name) => [name, new Map()]));
