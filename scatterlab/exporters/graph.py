@@ -37,7 +37,7 @@ def is_known(sizes: Sequence[Size]) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-def is_single(value: Value) -> bool:
+def is_single(value: Value | np.ndarray) -> bool:
     """Whether it has one element, at whatever shapes the graph is run."""
     return all(size == 1 for size in value.shape)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import re
 import warnings
 from typing import Any
@@ -26,6 +27,10 @@ def export_module(
         from scatterlab.exporters.translation import translation_table
 
         options["custom_translation_table"] = translation_table(opset)
+    # Each export would repeat the same notices, such as that torchvision is not installed.
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -39,6 +44,8 @@ def export_module(
             return file.getvalue()
     except Exception as error:
         raise _failure(error) from None
+    finally:
+        logger.setLevel(level)
 
 
 def _failure(error: BaseException) -> RouteError:

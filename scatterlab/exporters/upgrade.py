@@ -10,9 +10,10 @@ from onnx import inliner, version_converter
 from scatterlab.errors import ScatterError, UnsupportedError
 from scatterlab.exporters.export import OPSETS
 from scatterlab.exporters.protobuf import ir_version_for
-from scatterlab.providers.models import graphs_in, nodes_in, open_model, opset_of
+from scatterlab.providers.models import graphs_in, open_model, opset_of
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
+_SHIELD = "scatterlab.shield"
 
 
 def upgrade(model: onnx.ModelProto | str | os.PathLike[str], opset: int) -> onnx.ModelProto:
@@ -35,10 +36,9 @@ def upgrade(model: onnx.ModelProto | str | os.PathLike[str], opset: int) -> onnx
         for function in model.functions:
             _replace_scatter(function)
             _set_opset(function, opset)
-        if current >= 11:
-            _replace_scatter(model.graph)
         if 0 < current < opset:
             _convert(model, opset)
+        _replace_scatter(model.graph)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise ScatterError(f"ONNX's converter cannot move this model to opset {opset}: {error}") from None
     _set_opset(model, opset)
@@ -48,10 +48,9 @@ def upgrade(model: onnx.ModelProto | str | os.PathLike[str], opset: int) -> onnx
 
 def _replace_scatter(root: onnx.GraphProto | onnx.FunctionProto) -> None:
     """The two operators differ only in name, so the inputs and `axis` stay as they are."""
-    for graph in graphs_in(root):
-        for node in graph.node:
-            if node.op_type == "Scatter" and node.domain in _DEFAULT_DOMAINS:
-                node.op_type = "ScatterElements"
+    for node in _nodes(root):
+        if node.op_type == "Scatter" and node.domain in _DEFAULT_DOMAINS:
+            node.op_type = "ScatterElements"
 
 
 def _set_opset(holder: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None:
@@ -61,30 +60,33 @@ def _set_opset(holder: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None
 
 
 def _convert(model: onnx.ModelProto, opset: int) -> None:
-    """Convert the main graph in place, and put back the names and notes that the converter drops."""
-    converted = version_converter.convert_version(model, opset)
-    originals = {
-        (node.output[0], _new_type(node)): node for node in nodes_in(onnx.ModelProto(graph=model.graph)) if node.output
-    }
-    for graph in graphs_in(converted.graph):
-        for node in graph.node:
-            if node.output and (original := originals.get((node.output[0], node.op_type))):
-                node.name, node.doc_string = original.name, original.doc_string
-                if not node.metadata_props:
-                    node.metadata_props.extend(original.metadata_props)
+    """Convert the main graph in place, and put back the notes that the converter drops."""
+    shielded = onnx.shape_inference.infer_shapes(model)
+    # The converter would rename each Scatter and its output, but it leaves other domains alone.
+    shielded.opset_import.add(domain=_SHIELD, version=1)
+    for node in _nodes(shielded.graph):
+        if node.op_type == "Scatter" and node.domain in _DEFAULT_DOMAINS:
+            node.domain = _SHIELD
+    converted = version_converter.convert_version(shielded, opset)
+    originals = {(tuple(node.output), node.op_type): node for node in _nodes(model.graph)}
+    for node in _nodes(converted.graph):
+        if node.domain == _SHIELD:
+            node.ClearField("domain")
+        if not node.metadata_props and (original := originals.get((tuple(node.output), node.op_type))):
+            node.metadata_props.extend(original.metadata_props)
     for field in ("node", "initializer", "input", "value_info"):
         del getattr(model.graph, field)[:]
         getattr(model.graph, field).extend(getattr(converted.graph, field))
 
 
-def _new_type(node: onnx.NodeProto) -> str:
-    return "ScatterElements" if node.op_type == "Scatter" else node.op_type
+def _nodes(root: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.NodeProto]:
+    return [node for graph in graphs_in(root) for node in graph.node]
 
 
 def _survives(function: onnx.FunctionProto, opset: int) -> bool:
     """Whether every node of a function means the same at the new opset. The converter does not look inside them."""
     current = opset_of(function)
-    nodes = (node for graph in graphs_in(function) for node in graph.node if node.domain in _DEFAULT_DOMAINS)
+    nodes = (node for node in _nodes(function) if node.domain in _DEFAULT_DOMAINS)
     return all(
         node.op_type == "Scatter" or _form(node.op_type, current) == _form(node.op_type, opset) for node in nodes
     )

@@ -53,7 +53,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 def named_tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     """The tensors among a scatter's arguments, named as a Call names its arrays."""
-    named = {}
+    named: dict[str, torch.Tensor] = {}
     for name, value in arguments.items():
         members = (
             {f"{name}_{place}": m for place, m in enumerate(value)} if name in ("key", "indices") else {name: value}

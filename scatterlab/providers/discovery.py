@@ -86,8 +86,8 @@ def status_of(provider: Provider) -> ProviderStatus:
         clash = _clash(provider)
         return ProviderStatus(provider.name, False, *(f"{reason} {clash[0]}", clash[1]) if clash else (reason, fix))
     device = described["device"] or (_gpu_name(provider.device or 0) if provider.name in ("cuda", "tensorrt") else None)
-    reason, fix = _clash(provider) or (None, None)
-    return ProviderStatus(provider.name, True, reason, fix, device, described["versions"])
+    warning, remedy = _clash(provider) or (None, None)
+    return ProviderStatus(provider.name, True, warning, remedy, device, described["versions"])
 
 
 def _clash(provider: Provider) -> tuple[str, str] | None:

@@ -84,7 +84,7 @@ class Provider:
             hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(PROVIDER_NAMES)}."
             raise ScatterError(f"There is no provider {self.name!r}. {hint}")
         options = {key: str(value) for key, value in (self.options or {}).items()}
-        device = number or options.pop("device_id", None)
+        device = number or options.pop("device_id", "")
         vars(self).update(name=name, options=options, device=int(device) if device else self.device)
         for field, value, least in (("threads", self.threads, 1), ("device", self.device, 0)):
             if value is not None and (not isinstance(value, int) or value < least):

@@ -6,7 +6,7 @@ import functools
 import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -172,7 +172,7 @@ def _trial(provider: Provider) -> dict[str, Any] | str:
     call = scatter([1.0, 2.0], 0, [1], [5.0])
     subject = call if takes_calls(provider) else Runnable(onnx.parser.parse_model(_TRIAL_MODEL), call.arrays)
     # A short limit is meant for the user's own run.
-    patient = Provider(**vars(provider) | {"timeout": None})
+    patient = replace(provider, timeout=None)
     try:
         (reply,) = _batches(subject, patient, 1, optimize=True)
         described = pool.call(role_of(provider), "describe", {"provider": settings_of(provider)})

@@ -21,7 +21,7 @@ _AXIS_NAMES = ("dim", "axis", "dim1", "dim2")
 _MOST_EDITED_CELLS = 12
 
 
-def complexity(call: Call) -> tuple[float, ...]:
+def complexity(call: Call) -> tuple[Any, ...]:
     """Each accepted step lowers this, so shrinking ends."""
     arrays = call.arrays.values()
     options = [value for value in call.arguments.values() if not isinstance(value, np.ndarray | tuple)]

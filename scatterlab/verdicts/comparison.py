@@ -81,7 +81,8 @@ def examiner_for(subject: Any, rtol: float | None = None, atol: float | None = N
     from scatterlab.verdicts.onnx_examiner import OnnxExaminer
     from scatterlab.verdicts.torch_examiner import TorchExaminer
 
-    return (OnnxExaminer if isinstance(subject, OnnxProgram) else TorchExaminer)(subject, rtol, atol)
+    examiner: Any = OnnxExaminer if isinstance(subject, OnnxProgram) else TorchExaminer
+    return examiner(subject, rtol, atol)
 
 
 def take_route(examiner: Examiner, request: Request | None, runner: Runner, *, diagnose: bool) -> Row:

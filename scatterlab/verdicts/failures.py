@@ -45,7 +45,8 @@ def isolate(
     program: Program, request: Request | None, runner: Runner, outcome: Attempt
 ) -> tuple[int, Request | None] | None:
     """The number of a call that fails alone as the Program does, and the request that makes it so."""
-    culprit, seen = outcome.finding.judgement.culprit, set()
+    culprit = outcome.finding.judgement.culprit
+    seen: set[str] = set()
     for number in range(len(program.calls)) if culprit is None else [culprit]:
         call = program.calls[number]
         # Layers repeat, and so do their scatters.

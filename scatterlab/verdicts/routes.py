@@ -59,7 +59,7 @@ def attempt(examiner: Examiner, request: Request | None, runner: Runner) -> Atte
         returned = ", ".join(map(array_summary, outputs)) or "a result"
         invalid = _invalid(examiner, f"This route returned {returned} without complaint.")
         return Attempt(replace(invalid, run=finding.run), exported)
-    if finding.judgement.is_right and finding.run and (moved := _moved(finding.run)):
+    if finding.judgement.is_right and finding.run and (moved := _moved(finding.run, exported)):
         finding = replace(finding, judgement=replace(finding.judgement, verdict="fallback")).noting(moved)
     return Attempt(finding, exported)
 
@@ -68,8 +68,15 @@ def _invalid(examiner: Examiner, outcome: str) -> Finding:
     return Finding(Judgement("invalid", "\n".join([*examiner.problems, outcome])))
 
 
-def _moved(run: Run) -> str | None:
+def _moved(run: Run, exported: Exported | None) -> str | None:
     """Which nodes that should have run on the provider asked for ran on another."""
+    if (
+        exported
+        and not run.placement
+        and run.provider != "cpu"
+        and any(node.op_type in SCATTER_BUILDERS for node in exported.model.graph.node)
+    ):
+        return f"The values are right, but the runtime folded them into a constant on the CPU, not on {run.provider}."
     scatters = [name for name, operator in run.operators.items() if operator in SCATTER_BUILDERS]
     # A scatter may be lowered to no scatter node, as masked_fill is. Then some node at least must have run there.
     watched = scatters if scatters or run.provider in run.placement.values() else list(run.placement)

@@ -54,6 +54,14 @@ class OnCpu(torch.overrides.TorchFunctionMode):
 
 OnCpu().__enter__()  # the failure was seen with the model on the CPU"""
 
+TO_ARRAY = """
+def to_array(tensor):
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+"""
+
 _RUN_BFLOAT16 = """
 
 def run():
@@ -78,7 +86,8 @@ def runtime_lines(provider: Provider, call: Call | None) -> list[str]:
             'sys.modules["openvino_telemetry"] = None  # keeps OpenVINO from reporting usage',
             "import openvino",
             "core = openvino.Core()",
-            f'compiled = core.compile_model(core.read_model(proto.SerializeToString(), b""), {literal(device)}, {settings})',
+            'converted = core.read_model(proto.SerializeToString(), b"")',
+            f"compiled = core.compile_model(converted, {literal(device)}, {settings})",
             _run("compiled(feeds).to_tuple()"),
         ]
     lines = [

@@ -24,7 +24,7 @@ from scatterlab.verdicts.examiner import Examiner, Runner
 from scatterlab.verdicts.failures import isolate
 from scatterlab.verdicts.program_examiner import ProgramExaminer
 from scatterlab.verdicts.routes import attempt
-from scatterlab.verdicts.script_parts import INTERCEPTOR, ON_CPU, runtime_lines
+from scatterlab.verdicts.script_parts import INTERCEPTOR, ON_CPU, TO_ARRAY, runtime_lines
 
 if TYPE_CHECKING:
     from scatterlab.verdicts.report import Row
@@ -89,6 +89,7 @@ def call_script(call: Call, request: Request | None, runner: Runner) -> str:
         ]
     else:
         inputs = [name for name in call.arrays if name not in request.constants]
+        arrays = "map(to_array, args)" if _has_bfloat16(call) else "[arg.numpy() for arg in args]"
         lines = [
             *_module_lines(call, request),
             "expected = to_array(model(*args))" if _has_bfloat16(call) else "expected = model(*args).numpy()",
@@ -96,13 +97,12 @@ def call_script(call: Call, request: Request | None, runner: Runner) -> str:
             _export_line(call, request),
             "proto = onnx.load(path)",
             f'assert {request.opset} in [entry.version for entry in proto.opset_import], "another opset was produced"',
-            f"arrays = dict(zip({literal(inputs)}, {'map(to_array, args)' if _has_bfloat16(call) else '[arg.numpy() for arg in args]'}))",
+            f"arrays = dict(zip({literal(inputs)}, {arrays}))",
             "feeds = {entry.name: arrays[entry.name] for entry in proto.graph.input}",
             *runtime_lines(provider, call),
         ]
     if _has_bfloat16(call) and "to_array(" in "".join(lines):
-        helper = "tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()"
-        lines.insert(0, f"\ndef to_array(tensor):\n    return {helper}\n\n")
+        lines.insert(0, TO_ARRAY)
     return with_imports([*lines, *_check_lines(call, runner.repeats)])
 
 

@@ -103,7 +103,8 @@ class TorchExaminer(ProgramExaminer):
 
     def _judge_probed(self, number: int, call: Call, record: dict[str, Any], probes: Any) -> Judgement:
         given = {name: next(probes) for name in record["tensors"]}
-        result, base = next(probes), None if record["view"] is None else next(probes)
+        result = next(probes)
+        base: Any = None if record["view"] is None else next(probes)
         real = call.replace(**map_arrays(call.arguments, lambda name, array: given.get(name, array)), check=False)
         judgement = self.judge_scatter(number, str(call.origin), real, result)
         cells = record["view"]

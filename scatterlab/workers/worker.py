@@ -150,17 +150,13 @@ class Worker:
         )
 
     def _start(self) -> subprocess.Popen[bytes]:
-        environment = {
-            **os.environ,
-            "ORT_DISABLE_TELEMETRY": "1",
-            "PYTHONUNBUFFERED": "1",
-            **dict(self.role.environment),
-        }
+        environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
         search_path = environment.pop("PYTHONPATH", None)
         if self.role.python:
             environment.pop("PYTHONHOME", None)
         elif search_path:
             environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+        environment |= self.role.environment
         script = Path(__file__).with_name("serve.py")
         with self._log.open("ab") as log:
             return subprocess.Popen(

@@ -38,7 +38,9 @@ WITH_CHOICE = ("index_put", "setitem")
 def single_node(graph: Graph, operator: str, arguments: dict[str, Any]) -> Value:
     """An ONNX builder's own node, with no workaround."""
     inputs = [value for value in arguments.values() if isinstance(value, Value)]
-    attributes = {name: value for name, value in arguments.items() if isinstance(value, int | str) and value != "none"}
+    attributes: dict[str, Any] = {
+        name: value for name, value in arguments.items() if isinstance(value, int | str) and value != "none"
+    }
     why = "The operator itself, so that a runtime is tested on this node alone."
     return graph.node(operator, inputs, "written", why, inputs[0].dtype, inputs[0].shape, **attributes)
 

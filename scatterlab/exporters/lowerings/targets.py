@@ -66,7 +66,7 @@ class Route:
     restore: Callable[[Value], Value] = _same
 
     def scatter(self, base: Value, updates: Value, name: str, why: str, reduction: str | None = None) -> Value:
-        attributes = self.attributes | ({"reduction": reduction} if reduction else {})
+        attributes: dict[str, Any] = self.attributes | ({"reduction": reduction} if reduction else {})
         inputs = [base, self.indices, updates]
         return self.graph.node(f"Scatter{self.kind}", inputs, name, why, base.dtype, base.shape, **attributes)
 
@@ -109,8 +109,8 @@ def flat_offsets(graph: Graph, shape: Sizes, target: Target) -> Route:
         size = shape[axis] if isinstance(entry, Placed) else target.grid[entry]
         stride = graph.product(shape[axis + 1 :], f"stride_{axis}")
         name, why = f"steps_{axis}", f"Lists the flat offset of each position along axis {axis}."
-        if stride == 1 or (isinstance(size, int) and isinstance(stride, int)):
-            steps = graph.range(size, name, why, step=stride)  # type: ignore[arg-type]
+        if isinstance(stride, int) and (stride == 1 or isinstance(size, int)):
+            steps = graph.range(size, name, why, step=stride)
         else:
             steps = graph.binary("Mul", _positions(graph, size, axis), graph.vector([stride], "stride"), name, why)
         if not isinstance(entry, Placed):

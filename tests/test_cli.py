@@ -1,0 +1,52 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import scatterlab as sl
+from scatterlab.cli import main
+
+REPORTS = Path(__file__).parent / "programs" / "reports"
+FIELDS = {"exporter", "opset", "provider", "verdict", "stage", "detail"}
+
+
+def test_json_is_alone_on_standard_output_even_when_an_exporter_prints(tmp_path):
+    sl.scatter_reduce([0.0], 0, [0], [1], "mean").save(tmp_path / "call.json")
+    options = ["--exporter", "scatterlab", "--exporter", "torchscript", "--opset", "13", "--opset", "18", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "scatterlab", "check", tmp_path / "call.json", *options], capture_output=True
+    )
+    rows = json.loads(done.stdout)["rows"]
+    assert done.returncode == 0 and all(set(row) >= FIELDS for row in rows)
+    assert [row["verdict"] for row in rows] == ["match", "match", "unsupported", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "expected"),
+    [
+        (["pasted/bare_lines.txt", "--exporter", "dynamo"], 0, "match"),
+        (["pasted/issue_body.md"], 1, "Indices vs updates dimensions differs"),
+        (["pasted/repl_transcript.txt"], 1, "out[0] is 4.0, but should be 3.0"),
+        (["onnx/elements_out_of_range.onnxtxt", "--feeds", "onnx/elements_out_of_range.json"], 1, "invalid"),
+        (["onnx/nd_add_duplicates.onnxtxt", "--repeats", "3", "--threads", "1"], 0, "they were generated"),
+        (["onnx/nd_add_duplicates.onnxtxt", "--provider", "cuda:99"], 0, "unavailable"),
+        (["onnx/nd_add_duplicates.onnxtxt", "--provider", "gpu"], 2, "no provider 'gpu'"),
+        (["onnx/nd_add_duplicates.onnxtxt", "--feeds", "onnx/nd_max_bool.json"], 2, "has shape"),
+        (["onnx/expected.json"], 2, "not a saved call"),
+        (["missing.py"], 2, "cannot be read"),
+        (["onnx"], 2, "cannot be read"),
+    ],
+)
+def test_check(arguments, status, expected, capsys, monkeypatch):
+    monkeypatch.chdir(REPORTS)
+    assert main(["check", *arguments]) == status
+    printed = capsys.readouterr()
+    assert expected in (printed.err if status == 2 else printed.out)
+
+
+def test_check_writes_a_bug_report(tmp_path):
+    sl.scatter_elements([1.0], [0, 0], [float("nan"), 2], reduction="max").save(tmp_path / "call.json")
+    assert main(["check", str(tmp_path / "call.json"), "--report", str(tmp_path / "report.md")]) == 1
+    assert "### To reproduce" in (tmp_path / "report.md").read_text(encoding="utf-8")
