@@ -171,9 +171,9 @@ def _torchscript_entries() -> list[Entry]:
             exporter="torchscript",
         ),
         Entry(
-            "A mask with a column works only for the example",
+            "A mask together with a column",
             _GITHUB + "pytorch/pytorch/issues/159295",
-            "The graph for x[mask, column] = values fails in a Reshape once some entries of the mask are false.",
+            "x[mask, column] = values exports, but the graph fails in a Reshape when it runs.",
             _script("mask_and_column.py"),
             exporter="torchscript",
             opset=11,

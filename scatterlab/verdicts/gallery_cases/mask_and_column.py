@@ -8,6 +8,5 @@ class Model(torch.nn.Module):
         return out
 
 
-args = (torch.zeros(3, 2), torch.tensor([1.0, 2.0, 3.0]))
-other_args = (torch.zeros(3, 2), torch.tensor([1.0, -2.0, 3.0]))
+args = (torch.zeros(3, 2), torch.tensor([1.0, -2.0, 3.0]))
 torch.onnx.export(Model(), args, "model.onnx", opset_version=11, dynamo=False)
