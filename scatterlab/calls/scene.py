@@ -16,7 +16,7 @@ import numpy as np
 from scatterlab.calls.call import Call, definition_of, writes_of
 from scatterlab.calls.view import Window, array_view, bins_holding, offsets_in_view, short_text
 from scatterlab.dtypes import same_values
-from scatterlab.errors import ScatterError
+from scatterlab.errors import ScatterError, refuse
 from scatterlab.kernels.writes import COMBINERS, Addressing
 
 RESULT = "result"
@@ -76,6 +76,7 @@ class Scene:
 
     def shuffled(self) -> Scene:
         """The scene in the next order, preferring one whose result is not this one's."""
+        refuse(*self.call.problems)
         first = 0 if self.seed is None else self.seed + 1
         for seed in range(first, first + (16 if len(self._trace) <= _MOST_WRITES else 1)):
             scene = Scene(self.call, seed)

@@ -15,14 +15,13 @@ def server(served_folder):
         yield server
 
 
-# Playwright keeps an event loop running in this thread, which other folders' tests must not find there.
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def browser():
     with chromium() as browser:
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def shared_notebook(browser, server, served_folder):
     notebook = Notebook(browser, server, served_folder)
     yield notebook
