@@ -100,6 +100,8 @@ def _check(options: argparse.Namespace) -> int:
     from scatterlab.programs.reading import read_text
 
     routes, file = _routes(options), options.file
+    if options.report and not options.report.parent.is_dir():
+        raise ScatterError(f"The folder {options.report.parent} for --report does not exist.")
     if is_data(file):
         subject = sl.load(file, feeds=options.feeds)
     elif options.feeds:

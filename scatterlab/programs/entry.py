@@ -6,14 +6,16 @@ import os
 import re
 import threading
 import uuid
+import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json
 from scatterlab.errors import RouteError, ScatterError
-from scatterlab.programs.reading import read_json, read_text
+from scatterlab.programs.reading import is_model_text, read_json, read_text
 from scatterlab.workers import pool
 from scatterlab.workers.worker import Role
 
@@ -65,6 +67,8 @@ def is_data(file: Path) -> bool:
 
 def _data_suffix(file: Path) -> str | None:
     """GitHub takes only some attachments, so a model or a call often arrives renamed to .txt."""
+    if file.name.lower().endswith(".onnx.txt"):
+        return ".onnx"
     if file.suffix.lower() in _DATA_SUFFIXES:
         return file.suffix.lower()
     if file.suffix.lower() in (".pt", ".pth", ".pt2", ".pkl", ".npy", ".npz", ".pb"):
@@ -72,13 +76,7 @@ def _data_suffix(file: Path) -> str | None:
             f"{file.name} is not an ONNX model, a saved call or code: give those, with any arrays as feeds."
         )
     text = read_text(file)
-    return ".onnxtxt" if _is_model_text(text) else ".json" if re.match(r'\s*{\s*"format"', text) else None
-
-
-def _is_model_text(text: str) -> bool:
-    """Whether this is ONNX's text syntax, which opens with its versions between angle brackets."""
-    code = "".join(line for line in text.lstrip("\ufeff").splitlines()[:200] if not line.lstrip().startswith("#"))
-    return bool(re.match(r"\s*<[^>]*(ir_version|opset_import)", code))
+    return ".onnxtxt" if is_model_text(text) else ".json" if re.match(r'\s*{\s*"format"', text) else None
 
 
 def _onnx_program(name: str, model: onnx.ModelProto, found: dict[str, Any], feeds: Any) -> Program:
@@ -131,17 +129,22 @@ def from_code(
         raise ScatterError(f"from_code takes the text itself, not a {type(text).__name__}. Read the file first.")
     if len(text) > _MOST_CHARACTERS:
         raise ScatterError(f"The text has {len(text):,} characters, past the limit of {_MOST_CHARACTERS:,}.")
-    if _is_model_text(text):
-        return _onnx_program(name, files.parse_model_text(name, text.lstrip("\ufeff")), {}, None)
+    fenced = [] if "import " in text else re.findall(r"(?ms)^```\w*\s*$(.*?)^```", text)
+    for model_text in filter(is_model_text, [text, *fenced]):
+        return _onnx_program(name, files.parse_model_text(name, model_text.lstrip("\ufeff")), {}, None)
     script = find_script(text)
     source = {"token": uuid.uuid4().hex, "script": vars(script), "folder": folder and os.path.abspath(folder)}
-    reply = pool.call(_SCRIPT_WORKER, "open_script", source, timeout)
+    # What one script patches must not reach the next, so such a script gets a worker to itself.
+    role = replace(_SCRIPT_WORKER, label=str(source["token"])) if script.patches_libraries else _SCRIPT_WORKER
+
+    def ask(method: str, arguments: dict[str, Any]) -> Any:
+        return pool.call(role, "ask", {"source": source, "method": method, "arguments": arguments}, timeout)
+
+    if role != _SCRIPT_WORKER:
+        weakref.finalize(ask, pool.stop_idle_workers, role)
+    reply = pool.call(role, "open_script", source, timeout)
     if "model" in reply:
         program = _onnx_program(name, onnx.load_from_string(reply["model"]), {}, reply["feeds"])
         program.notes[:0] = reply["notes"]
         return program
-
-    def ask(method: str, arguments: dict[str, Any]) -> Any:
-        return pool.call(_SCRIPT_WORKER, "ask", {"source": source, "method": method, "arguments": arguments}, timeout)
-
     return TorchProgram(name, ask, reply, script)

@@ -15,7 +15,7 @@ import onnx
 
 from scatterlab.bounds import check_bytes
 from scatterlab.errors import ScatterError
-from scatterlab.programs.reading import read_json, read_text, reading
+from scatterlab.programs.reading import is_model_text, read_json, read_text, reading
 from scatterlab.providers.models import fed_inputs, open_model
 
 TEXT_MODEL_SUFFIXES = (".onnxtxt", ".onnxtext")
@@ -33,8 +33,13 @@ def parse_model_text(name: str, text: str) -> onnx.ModelProto:
         raise ScatterError(f"{name}{place} is not valid ONNX text: {message.splitlines()[-1].rstrip('.')}.") from None
 
 
+def _opening(path: Path) -> str:
+    with reading(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(2**14)
+
+
 def read_model(path: Path) -> onnx.ModelProto:
-    is_binary = path.suffix.lower() == ".onnx"
+    is_binary = path.name.lower().endswith((".onnx", ".onnx.txt")) and not is_model_text(_opening(path))
     return open_model(path) if is_binary else parse_model_text(path.name, read_text(path))
 
 
@@ -93,23 +98,44 @@ def read_feeds(model: onnx.ModelProto, path: Path) -> dict[str, Any]:
 
 
 def _feeds_among(model: onnx.ModelProto, files: list[Path]) -> dict[str, Any]:
-    """Files that name no input, such as expected outputs, are passed over."""
+    """Expected outputs and unrelated files are passed over. Arrays that might be misnamed inputs are not."""
     feeds: dict[str, Any] = {}
     sources: dict[str, Path] = {}
-    strays = []
+    strays = {}
     for file in files:
-        for key, value in _arrays_in(file).items() if file.suffix.lower() in _FEED_SUFFIXES else ():
+        for key, value in _arrays_perhaps_in(model, file).items():
             name = _input_for(model, key) or (_input_for(model, file.stem) if file.suffix == ".pb" else None)
             if name is None:
-                strays += [value] * (file.suffix in (".npy", ".pb") and not re.search("out|expect", file.stem))
+                if file.suffix != ".json" and not re.search("out|expect|result|ref", f"{file.stem} {key}"):
+                    strays[key] = value
             elif name not in sources:
                 feeds[name], sources[name] = value, file
             # Of ONNX's test_data_set_N folders, the first is used.
             elif not file.parent.name.startswith("test_data_set_"):
                 raise ScatterError(f"Both {sources[name].name} and {file.name} hold the input {name!r}. Keep one.")
-    if not feeds and len(strays) == len(fed_inputs(model)) == 1:
-        return {fed_inputs(model)[0].name: strays[0]}
+    missing = [entry.name for entry in fed_inputs(model) if entry.name not in feeds]
+    if len(strays) == len(missing) == 1 and not feeds:
+        return dict(zip(missing, strays.values()))
+    if strays and missing:
+        raise ScatterError(
+            f"No input is named {', '.join(strays)}, and {', '.join(missing)} got no values: "
+            "name each array after its input, or number them from input_0."
+        )
     return feeds
+
+
+def _arrays_perhaps_in(model: onnx.ModelProto, file: Path) -> dict[str, Any]:
+    """A .json or .pb file may be something else altogether, unless its name says that it holds inputs."""
+    try:
+        return _arrays_in(file) if file.suffix.lower() in _FEED_SUFFIXES else {}
+    except ScatterError:
+        if (
+            file.suffix.lower() in (".npy", ".npz")
+            or _input_for(model, file.stem)
+            or re.search("input|feed", file.stem)
+        ):
+            raise
+        return {}
 
 
 def _input_for(model: onnx.ModelProto, key: str) -> str | None:
@@ -127,8 +153,10 @@ def _input_for(model: onnx.ModelProto, key: str) -> str | None:
 def _arrays_in(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix == ".npz":
-        with unpacked(path) as files:
-            return {file.stem: _arrays_in(file)[file.stem] for file in files if file.suffix == ".npy"}
+        with reading(path), zipfile.ZipFile(path) as archive:
+            check_bytes(f"Unpacking {path.name}", sum(member.file_size for member in archive.infolist()))
+            with np.load(path, allow_pickle=False) as arrays:
+                return dict(arrays)
     if suffix == ".json":
         document = read_json(path)
         return document if isinstance(document, dict) else {path.stem: document}

@@ -24,17 +24,23 @@ from scatterlab.providers.provider import Provider
 
 #: Sizes to try, in turn, for the axes that a model leaves open.
 _OPEN_SIZES = (3, 2, 1)
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 class OnnxProgram(Program):
+    runnable: Runnable
+    #: The baseline's. None where there is none to judge against.
+    outputs: list[Any] | None
+    #: Why the evaluator could not run the model, apart from an invalid scatter.
+    _obstacle: Any
+    _flaws: list[str]
+    #: The node of each call.
+    _nodes: list[str]
+
     def __init__(self, name: str, model: onnx.ModelProto, feeds: Mapping[str, Any] | None) -> None:
         """The model becomes this Program's own."""
         self.name, self.notes, self._flaws = name, [], []
         models.name_nodes(model)
-        try:
-            onnx.checker.check_model(model)
-        except onnx.checker.ValidationError as error:
-            self._flaws.append(f"onnx.checker refuses the model: {str(error).splitlines()[0]}")
         given = {key: array.copy() for key, array in models.convert_feeds(model, feeds or {}, partial=True).items()}
         missing = [entry for entry in models.fed_inputs(model) if entry.name not in given]
         if missing:
@@ -45,8 +51,12 @@ class OnnxProgram(Program):
             )
         else:
             self._evaluate(Runnable(model, given))
-        if self._obstacle:
+        self._check(model)
+        if self._obstacle and not self._flaws:
             self._observe_on_runtime()
+        elif self.outputs and any(node.op_type.startswith(_RANDOM) for node in models.nodes_in(model)):
+            self.outputs = None
+            self.notes.append("The model draws random numbers, so its scatters are judged but its outputs are not.")
         scatters = {node.name: node for node in models.nodes_in(model)}
         for call, node in zip(self.calls, self._nodes):
             lowest, need = lowest_opset(call)
@@ -58,6 +68,14 @@ class OnnxProgram(Program):
     @property
     def problems(self) -> list[str]:
         return [*dict.fromkeys(self._flaws), *super().problems]
+
+    def _check(self, model: onnx.ModelProto) -> None:
+        """Runtimes forgive much that the checker refuses, so that counts only if the model cannot be evaluated."""
+        try:
+            onnx.checker.check_model(model)
+        except onnx.checker.ValidationError as error:
+            complaint = f"onnx.checker refuses the model: {str(error).splitlines()[0]}"
+            (self._flaws if self._obstacle and not _runs(self.runnable) else self.notes).append(complaint)
 
     def _evaluate(self, runnable: Runnable) -> bool:
         """Take the baseline outputs and the calls from ONNX's evaluator, and say whether all went well."""
@@ -95,14 +113,14 @@ class OnnxProgram(Program):
             if isinstance(symbol, str) and symbol != "?"
         }
 
-        def attempt(open_size: int, bound: int) -> bool:
+        def attempt(open_size: int, bound: int, lowest: int = 0, others: int = 10) -> bool:
             generator, feeds = np.random.default_rng(0), dict(given)
             for entry in missing:
                 declared, dtype = models.declared_shape(entry), models.declared_dtype(entry)
                 shape = [size if isinstance(size, int) else known.get(size, open_size) for size in declared or ()]
                 check_array(entry.name, shape, 8)
-                highest = 2 if dtype.kind == "b" else bound if dtype in (np.int32, np.int64) else 10
-                feeds[entry.name] = cast(np.asarray(generator.integers(0, highest, shape)), dtype)
+                highest = lowest + 2 if dtype.kind == "b" else bound if dtype in (np.int32, np.int64) else others
+                feeds[entry.name] = cast(np.asarray(generator.integers(lowest, highest, shape)), dtype)
             return self._evaluate(Runnable(model, feeds))
 
         # Zero is a valid index everywhere. The calls that it gives then show how far indices may range.
@@ -111,6 +129,10 @@ class OnnxProgram(Program):
                 sizes = [size for call in self.calls for size in _indexed_sizes(call)]
                 next(filter(lambda bound: attempt(open_size, bound), (max(min(sizes, default=2), 1), 2, 1)))
                 return
+        # Indices may also be cast from floats, and an integer may be a size.
+        if not any(attempt(_OPEN_SIZES[0], *plain) for plain in ((1, 0, 1), (4, 3, 4), (2, 1, 2), (3, 2, 3))):
+            attempt(_OPEN_SIZES[0], 1)
+            self.notes.append("No generated values made it run, so give it real feeds before you trust its verdict.")
 
     def _export(self, request: Request) -> Exported:
         model = self.runnable.model
@@ -126,6 +148,14 @@ class OnnxProgram(Program):
 def scatter_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Those of the main graph, whose inputs and outputs a runtime can be asked for."""
     return [node for node in model.graph.node if node.op_type in models.SCATTER_BUILDERS and not node.domain]
+
+
+def _runs(runnable: Runnable) -> bool:
+    try:
+        running.execute(runnable, Provider("cpu"))
+    except RouteError:
+        return False
+    return True
 
 
 def _indexed_sizes(call: Call) -> list[int]:

@@ -16,9 +16,10 @@ from scatterlab.errors import ScatterError
 
 _PROMPT = re.compile(r"^\s*(>>>|In ?\[[\d ]*\]:)(?: |$)")
 _CONTINUATION = re.compile(r"^\s*\.\.\.+:?(?: |$)")
-_MAGIC = re.compile(r"^(\s*)(?:[%!][%A-Za-z].*|(?:\$ )?pip3? install .*)$", re.MULTILINE)
+_MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ = )?[%!][%A-Za-z].*|(?:\$ )?pip3? install .*|[\w.]+\?\??)$", re.MULTILINE)
+_CODE = re.compile(r"import \w|from \S+ import |class \w+.*:$|def \w+\(|[\w.]+(, \w+)* = |torch\.onnx\.")
+_PROSE = re.compile(r"[A-Z][\w']*(,? [^=(\s]+ [^=]*|:( [^=]*)?| \(most recent.*|[!.])$")
 _PYTHON = ("python", "python3", "py", "py3", "pycon", "ipython", "ipython3", "python-repl")
-_MAYBE_PYTHON = ("", "text", "txt", "console", "shell", "sh", "bash")
 # What word processors and web pages put in place of the characters that were typed.
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2018\u2019\u201c\u201d\u2212\u2013", "  ''\"\"--", "\u200b\ufeff")
 
@@ -37,9 +38,20 @@ class Script:
         starts = [(start, number) for start, number in self.cells if start <= line]
         return f"cell {starts[-1][1]}, line {line - starts[-1][0] + 1}" if starts else f"line {line}"
 
+    @property
+    def patches_libraries(self) -> bool:
+        """Whether it may change torch or another module for good."""
+        nodes = list(ast.walk(_parse(self.code)))
+        imported = {(alias.asname or alias.name).partition(".")[0] for alias in nodes if isinstance(alias, ast.alias)}
+        stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        owners = {ast.unparse(node).partition(".")[0] for node in stores}
+        registers = re.search(r"\bsetattr\(|register_(?!buffer|parameter)|torch\.library|\bpatch\b", self.code)
+        return bool(registers or owners & (imported | {"torch", "nn", "F", "np", "onnx"}))
+
 
 def find_script(text: str) -> Script:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)
     if not text.strip():
         raise ScatterError("There is no code here: the text is empty.")
     if text.lstrip().startswith("{") and '"cells"' in text:
@@ -52,9 +64,7 @@ def find_script(text: str) -> Script:
     except SyntaxError as error:
         failure = _sentence(error, f"line {error.lineno or 1}")
         # A script with a slip in it is not prose around an indented block.
-        if not is_markdown and re.search(
-            r"^(import |from \S+ import |class \w+.*:$|def \w+\(|\w+ = )", text, re.MULTILINE
-        ):
+        if not is_markdown and any(map(_CODE.match, text.split("\n"))):
             raise ScatterError(failure) from None
         if not is_markdown:
             return _from_markdown(text, failure)
@@ -88,8 +98,20 @@ def _from_block(text: str) -> Script:
     text = text.translate(_TYPOGRAPHY)
     if prompts:
         return Script(_from_transcript(text.split("\n")), keeps_going=True)
-    _parse(code := _MAGIC.sub(r"\1pass", textwrap.dedent(text)))
-    return Script(code)
+    return Script(_without_prose(_MAGIC.sub(r"\1pass", textwrap.dedent(text))))
+
+
+def _without_prose(code: str) -> str:
+    """Blank the sentences around the code, and any printed output after it. Raises SyntaxError for a slip inside it."""
+    lines = code.split("\n")
+    coded = [number for number, line in enumerate(lines) if _CODE.match(line)]
+    if coded:
+        ends = (number for number in range(coded[0], len(lines)) if _PROSE.match(lines[number]))
+        end = next((number for number in ends if number > coded[-1] or "Traceback" in lines[number]), len(lines))
+        start = coded[0] if any(map(_PROSE.match, lines[: coded[0]])) else 0
+        code = "\n" * start + "\n".join(lines[start:end])
+    _parse(code)
+    return code
 
 
 def _from_transcript(lines: list[str]) -> str:
@@ -122,11 +144,14 @@ def _from_markdown(text: str, failure: str) -> Script:
     # Without HTML blocks, a fence right after <details> is still a fence.
     for token in MarkdownIt("commonmark", {"html": False}).parse(text):
         language = (token.info.split() or [""])[0].lower()
-        if token.type not in ("fence", "code_block") or token.map is None or language not in _PYTHON + _MAYBE_PYTHON:
+        if token.type not in ("fence", "code_block") or token.map is None:
             continue
         start = token.map[0] + (token.type == "fence")
+        content = token.content
+        if _CODE.match(token.info):
+            start, content = start - 1, f"{token.info}\n{content}"
         try:
-            code = _from_block("\n" * start + token.content).code
+            code = _from_block("\n" * start + content).code
         except SyntaxError as error:
             if (language in _PYTHON or "torch." in token.content) and "Traceback" not in token.content:
                 skipped = skipped or _sentence(error, f"line {error.lineno or start + 1}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,3 +39,9 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     with reading(path):
         return json.loads(path.read_bytes())
+
+
+def is_model_text(text: str) -> bool:
+    """Whether this is ONNX's text syntax, which opens with its versions between angle brackets."""
+    code = "".join(line for line in text.lstrip("\ufeff").splitlines()[:200] if not line.lstrip().startswith("#"))
+    return bool(re.match(r"\s*<[^>]*(ir_version|opset_import)", code))

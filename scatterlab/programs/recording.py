@@ -64,7 +64,7 @@ class Recorder(Watcher):
         if record is None:
             return
         self._upstream[_storage(result)] = self._upstream.get(_storage(result), 0) | 1 << len(self.calls) - 1
-        base = result._base if in_place else None
+        base = self.under(result) if in_place else None
         if base is not None and base.is_contiguous() and base.dtype == result.dtype:
             # Where the view's cells lie in the tensor under it.
             steps = np.indices(tuple(result.shape), sparse=True)
@@ -81,6 +81,9 @@ class Recorder(Watcher):
             if storage not in self._upstream:
                 self.overwritten[storage] = storage.clone()
         result = function(*args, **kwargs)
+        if name in ("empty", "empty_like", "new_empty"):
+            # Whatever memory held is no baseline, and the exporters give zeros.
+            result.zero_()
         upstream = 0
         for storage in given.values():
             upstream |= self._upstream.get(storage, 0)
@@ -115,4 +118,5 @@ class Prober(Watcher):
         if self._record:
             self.probes.append(result.clone())
             if self._record["view"] is not None:
-                self.probes.append(result._base.clone())
+                base: Any = self.under(result)
+                self.probes.append(base.clone())

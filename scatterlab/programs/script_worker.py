@@ -9,11 +9,12 @@ import inspect
 import io
 import os
 import random
+import re
 import sys
 import tempfile
 import traceback
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -43,19 +44,23 @@ def open_script(token: str, script: dict[str, Any], folder: str | None) -> dict[
     with open(path, "w", encoding="utf-8") as file:
         file.write(source.code)
     recorder, on_cpu, found = Recorder(), OnCpu(), interception.Found()
-    with _own_process(path, folder) as names, interception.intercepting(found, on_cpu):
+    with _own_process(path, folder) as names, interception.intercepting(found, on_cpu, folder):
         with recorder, contextlib.nullcontext() if torch.cuda.is_available() else on_cpu:
-            failed = _run(source, path, names)
+            failed, fatal = _run(source, path, names, lambda: bool(recorder.calls or found.export or found.model))
         failures = list(failed.values())
-        notes = [f"{failure} The run went on without it." for failure in failures[:3] if source.keeps_going]
+        notes = [f"{failure} The run {'ended there' if failure == fatal else 'went on'}." for failure in failures[-3:]]
         notes += [f"{source.skipped} That part was left out."] * bool(source.skipped)
         notes += ["The script asks for CUDA, which this machine lacks, so it ran on the CPU."] * on_cpu.was_needed
         models = [value for value in names.values() if isinstance(value, onnx.ModelProto)]
         if found.export is None and (found.model or models):
             return {"model": (found.model or models[-1]).SerializeToString(), "feeds": found.feeds, "notes": notes}
         refused = any(call.problems for call in recorder.calls)
-        if found.export is None and (not recorder.calls or (failures and not source.keeps_going and not refused)):
-            cause = source.skipped or next(iter(failures), "The code ran, but it has no scatter and exports no model.")
+        if found.export is None and (not recorder.calls or (fatal and not refused)):
+            cause = (
+                fatal
+                or source.skipped
+                or next(iter(failures), "The code ran, but it has no scatter and exports no model.")
+            )
             raise ScatterError(cause)
         specimen = _exported_specimen(found.export) if found.export else _replaying_specimen(recorder)
         specimen.on_cpu = on_cpu.was_needed
@@ -67,6 +72,8 @@ def open_script(token: str, script: dict[str, Any], folder: str | None) -> dict[
         notes.append("No export was reached, so each scatter is exported on the arguments that it had.")
         for replayed, original in zip(reply["records"], recorder.records):
             replayed |= {"file": original["file"], "line": original["line"]}
+    elif _may_export_again(source.code):
+        notes.append("Only the script's first export is judged. Remove it from the script to have the next one judged.")
     _specimens[token] = specimen
     for old in list(_specimens)[:-_MOST_KEPT]:
         del _specimens[old]
@@ -119,10 +126,21 @@ def _own_process(path: str, folder: str | None) -> Iterator[dict[str, Any]]:
                     del sys.modules[name]
 
 
-def _run(source: Script, path: str, names: dict[str, Any]) -> dict[tuple[int, int], str]:
-    """Run statement by statement. For the first and last line of each that failed, return a sentence."""
-    failures, flags = {}, 0
-    for statement in ast.parse(source.code).body:
+def _run(
+    source: Script, path: str, names: dict[str, Any], found_something: Callable[[], bool]
+) -> tuple[dict[tuple[int, int], str], str | None]:
+    """Run statement by statement. Returns a sentence for the lines of each that failed, and the one that was fatal."""
+    failures, flags, statements = {}, 0, ast.parse(source.code).body
+
+    def then_tests() -> Iterator[ast.stmt]:
+        yield from statements
+        # A report is often a test function that nothing calls.
+        for definition in statements:
+            is_test = isinstance(definition, ast.FunctionDef) and re.match("test|main|repro", definition.name)
+            if is_test and isinstance(definition, ast.FunctionDef) and not (definition.args.args or found_something()):
+                yield ast.increment_lineno(ast.parse(f"{definition.name}()"), definition.lineno - 1).body[0]
+
+    for statement in then_tests():
         try:
             code = compile(ast.Module([statement], []), path, "exec", flags, dont_inherit=True)
             flags |= code.co_flags & __future__.annotations.compiler_flag
@@ -130,17 +148,35 @@ def _run(source: Script, path: str, names: dict[str, Any]) -> dict[tuple[int, in
         except (Intercepted, SystemExit):
             break
         except Exception as error:
-            failures[statement.lineno, statement.end_lineno or statement.lineno] = _describe(error, source, path)
-            if not source.keeps_going:
-                break
-    return failures
+            failure = failures[statement.lineno, statement.end_lineno or statement.lineno] = _describe(
+                error, source, path
+            )
+            # An import may be unused, and a script that insists on CUDA may not need it.
+            wants_cuda = isinstance(statement, ast.Assert | ast.Expr) and "torch.cuda." in ast.unparse(statement)
+            if not (source.keeps_going or wants_cuda or isinstance(statement, ast.Import | ast.ImportFrom)):
+                is_consequence = isinstance(error, NameError) and len(failures) > 1
+                return failures, next(iter(failures.values())) if is_consequence else failure
+    return failures, None
+
+
+def _may_export_again(code: str) -> bool:
+    def sites(tree: ast.AST, names: tuple[str, ...]) -> int:
+        return sum(isinstance(node, ast.Call) and ast.unparse(node.func).endswith(names) for node in ast.walk(tree))
+
+    tree, direct = ast.parse(code), ("onnx.export",)
+    # A function that exports counts once for the export inside it, and once for each call.
+    names = (*direct, *(node.name for node in tree.body if isinstance(node, ast.FunctionDef) and sites(node, direct)))
+    return sites(tree, names) > len(names) or any(
+        sites(node, names) for node in ast.walk(tree) if isinstance(node, ast.For)
+    )
 
 
 def _describe(error: Exception, source: Script, path: str) -> str:
     lines = [frame.lineno or 1 for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     lines += [error.lineno or 1] if isinstance(error, SyntaxError) and error.filename == path else []
     place = source.place(lines[-1]).capitalize() if lines else "The model"
-    return f"{place} raised {type(error).__name__}: {(str(error).splitlines() or [''])[0].rstrip('.')}."
+    message = str(error).partition("\n")[0].rstrip(".")
+    return f"{place} raised {type(error).__name__}{': ' * bool(message)}{message}."
 
 
 def _exported_specimen(given: Mapping[str, Any]) -> Specimen:
@@ -176,11 +212,14 @@ def _replaying_specimen(recorder: Recorder) -> Specimen:
     return specimen
 
 
-def _route(given: Mapping[str, Any]) -> tuple[str, int]:
+def _route(given: Mapping[str, Any]) -> tuple[list[str], int]:
     opset = given.get("opset_version")
     if opset is None:
         # torch does not publish its default, so ask it.
         file = io.BytesIO()
         torch.onnx.export(torch.nn.ReLU(), (torch.zeros(1),), file, dynamo=False)
         opset = opset_of(onnx.load_from_string(file.getvalue()))
-    return "dynamo" if given.get("dynamo", True) else "torchscript", int(opset)
+    if "dynamo" not in given and opset < 18:
+        # Such a script was most likely written while TorchScript was still the default.
+        return ["torchscript", "dynamo"], int(opset)
+    return ["dynamo" if given.get("dynamo", True) else "torchscript"], int(opset)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
+import random
 import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from scatterlab.calls.arguments import from_tensor
 from scatterlab.calls.eager import to_tensor
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.torch_export import export_module
+from scatterlab.programs.copying import copied, flattened, modules_of
 from scatterlab.programs.recording import Prober, Recorder
 from scatterlab.programs.watching import OnCpu, map_tensors, tensors_in
 
@@ -27,15 +28,9 @@ class _Flat(torch.nn.Module):
     def __init__(self, model: Any, example: Any, modes: Sequence[Any]) -> None:
         super().__init__()
         self.model, self._example, self._modes = model, lambda: example, modes
-        if inspect.isfunction(model):
+        if not isinstance(model, torch.nn.Module):
             # Exporters take parameters only from modules that they can see.
-            used = inspect.getclosurevars(model)
-            found = [
-                each for each in (*used.nonlocals.values(), *used.globals.values()) if isinstance(each, torch.nn.Module)
-            ]
-            self.used = torch.nn.ModuleList(found)
-        elif isinstance(getattr(model, "__self__", None), torch.nn.Module):
-            self.used = model.__self__
+            self.used = torch.nn.ModuleList(modules_of(model))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         copies = [tensor.clone() for tensor in tensors]
@@ -56,24 +51,23 @@ class Specimen:
         self.notes: list[str] = []
         self.on_cpu = False
         self._settings = settings
-        self._model, self._example = _copied((model, (tuple(args), dict(kwargs))), share_parameters=False)
-        self._tensors = _flattened(self._example)
+        self._model, self._example = copied(model, (tuple(args), dict(kwargs)), share_parameters=False)
+        self._tensors = flattened(self._example)
         self._overwritten: weakref.WeakSet[Any] = weakref.WeakSet()
         self._seen: list[Any] = []
         self._output_count = 0
-        if isinstance(self._model, torch.nn.Module):
-            if any(
-                part.training and re.search("Dropout|BatchNorm", type(part).__name__) for part in self._model.modules()
-            ):
-                self.notes.append("The model was in training mode. It is judged in eval mode.")
-            self._model.eval()
+        parts = [part for module in modules_of(self._model) for part in module.modules()]
+        if any(part.training and re.search("Dropout|BatchNorm", type(part).__name__) for part in parts):
+            self.notes.append("The model was in training mode. It is judged in eval mode.")
+        for module in modules_of(self._model):
+            module.eval()
         if isinstance(self._model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             self.notes.append("Scatters inside TorchScript code cannot be listed, so only the outputs are judged.")
         by_name = self._named_arguments()
         names = [
             name if isinstance(value, torch.Tensor) else f"{name}_{place}"
             for name, value in by_name.items()
-            for place, _ in enumerate(_flattened(value))
+            for place, _ in enumerate(flattened(value))
         ]
         given = list(settings.get("input_names") or ())[: len(names)]
         self.names = given + names[len(given) :]
@@ -110,7 +104,7 @@ class Specimen:
 
     def _fresh(self, *modes: Any) -> _Flat:
         """A copy to run, since running may change a model's buffers and attributes."""
-        model, example = _copied((self._model, self._example), share_parameters=True)
+        model, example = copied(self._model, self._example, share_parameters=True)
         return _Flat(model, example, [*modes, *[OnCpu] * self.on_cpu])
 
     def record(self, feeds: Mapping[str, np.ndarray] | None = None) -> dict[str, Any]:
@@ -118,7 +112,7 @@ class Specimen:
         recorder, inputs = Recorder(), self._inputs(feeds)
         outputs: Any = None
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            state = torch.get_rng_state()
+            state = _random_state()
             try:
                 returned = self._fresh(lambda: recorder)(*inputs)
                 outputs = [from_tensor(tensor).copy() for tensor in returned]
@@ -128,7 +122,7 @@ class Specimen:
             finally:
                 for storage, contents in recorder.overwritten.items():
                     storage.copy_(contents)
-            is_random = not torch.equal(state, torch.get_rng_state())
+            is_random = state != _random_state()
         if not self._seen:
             self._seen, self._output_count = recorder.seen, len(outputs or ())
         self._overwritten.update(recorder.overwritten)
@@ -166,43 +160,28 @@ class Specimen:
         switch = {"dynamo": "optimize", "torchscript": "do_constant_folding"}.get(exporter, "")
         optimize = request["optimize"] and self._settings.get(switch, True)
         module = self._fresh(*[lambda: Prober(self._seen)] * probed)
-        # Not eval(), which would reach the user's own modules through a function's closure.
+        # Not eval(), which an exported program's module refuses.
         module.training = False
-        with self._preserving(module), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        if exporter == "torchscript" and isinstance(self._model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            # A trace cannot call into TorchScript code, so that is exported as it stands.
+            module = module.model
+        with self._preserving(), torch.no_grad(), torch.random.fork_rng(devices=[]):
             return export_module(module, inputs, exporter, request["opset"], optimize, **options)
 
     @contextlib.contextmanager
-    def _preserving(self, module: torch.nn.Module) -> Iterator[None]:
+    def _preserving(self) -> Iterator[None]:
         """Tracing really runs the model, so put back what a run is known to change outside our copy."""
         saved = [(storage, storage.clone()) for storage in self._overwritten]
-        modes = [(part, part.training) for part in module.modules()]
         try:
             yield
         finally:
             for storage, contents in saved:
                 storage.copy_(contents)
-            for part, training in modes:
-                part.training = training
 
 
-def _flattened(value: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    map_tensors(value, lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
-    return found
-
-
-def _copied(pair: tuple[Any, Any], *, share_parameters: bool) -> tuple[Any, Any]:
-    owner = getattr(pair[0], "__self__", pair[0])
-    parts = list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
-    # deepcopy refuses a tensor that is part of an autograd graph.
-    held = [*_flattened(pair[1]), *(value for part in parts for value in vars(part).values() if torch.is_tensor(value))]
-    memo = {id(tensor): tensor if share_parameters and not parts else tensor.detach().clone() for tensor in held}
-    if share_parameters:
-        memo |= {id(parameter): parameter for part in parts[:1] for parameter in part.parameters()}
-    try:
-        return copy.deepcopy(pair, memo)
-    except Exception as error:
-        raise ScatterError(f"The model cannot be copied ({error}). Pass a function that calls it instead.") from None
+def _random_state() -> tuple[Any, ...]:
+    numpy_state: Any = np.random.get_state()
+    return torch.get_rng_state().tolist(), random.getstate(), numpy_state[1].tolist(), numpy_state[2]
 
 
 def _spread(value: Any, wanted: Any) -> Iterator[dict[int, Any]]:

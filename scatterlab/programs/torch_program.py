@@ -45,8 +45,8 @@ class TorchProgram(Program):
         self.notes = reply["notes"]
         if self.eager.is_random:
             self.notes.append("The model draws random numbers, so its scatters are judged but its outputs are not.")
-        #: The exporter and opset that the script asked for.
-        self.route: tuple[str, int] | None = reply.get("route")
+        #: The exporters and the opset that the script asked for.
+        self.route: tuple[list[str], int] | None = reply.get("route")
         self.free_axes: dict[str, list[int]] = reply["free_axes"]
         #: Whether the script asked for CUDA and ran on the CPU.
         self.on_cpu: bool = reply.get("on_cpu", False)

@@ -75,6 +75,12 @@ def describe_line(file: str, line: int) -> str:
     return f"{os.path.basename(file)}, line {line}" + (f" ({text[:80]})" if text else "")
 
 
+def _is_view(result: Any, args: Any) -> bool:
+    if not (isinstance(result, torch.Tensor) and args and isinstance(args[0], torch.Tensor)) or result is args[0]:
+        return False
+    return result._base is not None and (result._base is args[0] or result._base is args[0]._base)
+
+
 @dataclass
 class _Read:
     """An `x[key]` that may turn out to begin `x[key] += value`."""
@@ -91,6 +97,11 @@ class Watcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._reads: collections.deque[_Read] = collections.deque(maxlen=32)
+        self._views: collections.deque[tuple[torch.Tensor, torch.Tensor]] = collections.deque(maxlen=32)
+
+    def under(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The tensor that the code took this view of. torch's own `_base` may be one that the code never saw."""
+        return next((base for view, base in reversed(self._views) if view is tensor), None)
 
     def before(self, operation: str, arguments: dict[str, Any]) -> None:
         """The arguments' tensors may change as soon as this returns."""
@@ -114,6 +125,9 @@ class Watcher(TorchFunctionMode):
             update = {"data": read.data, "key": key_members(read.key), "value": args[1], "op": _UPDATES[name]}
             read.arguments = map_tensors(update, torch.clone)
         result = self.run(function, name, args, kwargs)
+        if _is_view(result, args):
+            base = self.under(args[0])
+            self._views.append((result, args[0] if base is None else base))
         if name == "__getitem__":
             self._reads.append(_Read(args[0], args[1], result))
         elif operation == "setitem" or operation in _OPERATIONS:
@@ -137,8 +151,9 @@ class OnCpu(TorchFunctionMode):
         super().__init__()
         self.was_needed = False
 
-    def _moved(self, value: Any) -> Any:
-        if isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda":
+    def _moved(self, value: Any, is_device: bool = False) -> Any:
+        names_cuda = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
+        if names_cuda or (is_device and type(value) is int):
             self.was_needed = True
             return torch.device("cpu")
         return value
@@ -147,4 +162,7 @@ class OnCpu(TorchFunctionMode):
         if function is torch.Tensor.cuda:
             self.was_needed = True
             return args[0]
-        return function(*map(self._moved, args), **{name: self._moved(value) for name, value in (kwargs or {}).items()})
+        moved = [self._moved(value, function is torch.Tensor.to and place == 1) for place, value in enumerate(args)]
+        return function(
+            *moved, **{name: self._moved(value, name == "device") for name, value in (kwargs or {}).items()}
+        )

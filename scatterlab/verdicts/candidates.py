@@ -47,8 +47,13 @@ def simpler_calls(call: Call, wrong_cell: Sequence[int] | None) -> Iterator[Call
     steps = (_focused(call, wrong_cell), _cuts(call), _lower_ranks(call), _plainer(call), _plainer_values(call))
     for arguments in itertools.chain(*steps):
         for candidate in _valid(call, arguments):
-            if complexity(candidate) < limit:
+            # Empty arrays have bugs of their own, which often fail with the same words.
+            if complexity(candidate) < limit and _empty_arrays(candidate) <= _empty_arrays(call):
                 yield candidate
+
+
+def _empty_arrays(call: Call) -> int:
+    return sum(array.size == 0 for array in call.arrays.values())
 
 
 def _build(call: Call, arguments: dict[str, Any]) -> Call | None:

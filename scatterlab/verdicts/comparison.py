@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from scatterlab.calls.call import Call
-from scatterlab.errors import ScatterError
-from scatterlab.exporters.export import OPSETS, Exportable, checked_request
+from scatterlab.calls.rules import choice_problem
+from scatterlab.errors import ScatterError, refuse
+from scatterlab.exporters.export import EXPORTERS, OPSETS, Exportable, checked_request
 from scatterlab.exporters.exported import Dynamic, Request
 from scatterlab.providers.discovery import status_of
 from scatterlab.providers.provider import Provider, as_provider, takes_calls
@@ -46,7 +47,9 @@ def compare(
     if not isinstance(repeats, int) or repeats < 1:
         raise ScatterError(f"repeats is {repeats!r}, but must be a whole number of at least 1.")
     examiner = examiner_for(subject, rtol, atol)
+    exporters = None if exporters is None else listed("exporters", exporters, [])
     usual_exporters, usual_opsets = examiner.defaults()
+    refuse(*(choice_problem("exporter", name, EXPORTERS) for name in exporters or ()))
     # An ONNX model has no exporter, whichever were asked for.
     chosen_exporters = usual_exporters if usual_exporters == [None] else listed("exporters", exporters, usual_exporters)
     chosen_opsets = listed("opsets", opsets, usual_opsets)

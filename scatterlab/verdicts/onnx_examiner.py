@@ -50,7 +50,8 @@ class OnnxExaminer(ProgramExaminer):
                 except ScatterError:
                     continue
                 judgements.append(self.judge_scatter(self._numbers.get(origin), origin, call, values[node.output[0]]))
-                loose.update([] if judgements[-1].exact else [node.name])
+                if judgements[-1].is_right and not judgements[-1].exact:
+                    loose.add(node.name)
             return worst(*judgements)
 
         # A scatter from the feeds straight to an output is judged in the model as it stands.
@@ -76,7 +77,7 @@ class OnnxExaminer(ProgramExaminer):
 
         whole = runner.judged(exported, assess)
         blamed = whole.judgement.culprit is not None and scatters.judgement.is_right
-        return whole if blamed else self.combined(whole, scatters)
+        return whole if blamed else self.combined(whole, scatters, outputs_judged=self.subject.outputs is not None)
 
     def _nested(self, exported: Exported, runner: Runner, visible: set[str]) -> Finding:
         """A runtime cannot be asked for the values inside a subgraph or a function, so those scatters run alone."""

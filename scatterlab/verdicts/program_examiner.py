@@ -92,15 +92,14 @@ class ProgramExaminer(Examiner):
         detail = f"{cells.size:,} of {found.size:,} cells of {name} differ{beyond}: {example}."
         return Judgement("wrong", detail, positions_of(cells, found.shape), exact=False)
 
-    def combined(self, whole: Finding, scatters: Finding | None) -> Finding:
+    def combined(self, whole: Finding, scatters: Finding | None, *, outputs_judged: bool) -> Finding:
         """The verdict on the outputs together with the verdict on the scatters, if those could be observed."""
         if scatters is None:
             return whole
         failures = max(whole.failures, scatters.failures)
         if not scatters.judgement.is_right:
-            outputs = (
-                "The outputs are still within the tolerance." if whole.judgement.is_right else whole.judgement.detail
-            )
+            hidden = whole.judgement.verdict == "match" and outputs_judged
+            outputs = "The outputs are still within the tolerance." if hidden else whole.judgement.detail
             return Finding(scatters.judgement, whole.run, failures).noting(outputs)
         if not whole.judgement.is_right:
             whole = replace(whole, judgement=replace(whole.judgement, settled=True))

@@ -12,7 +12,9 @@ from torch.nn import functional as F
 random.seed(0)
 np.random.seed(0)
 torch.manual_seed(0)
-export = torch.onnx.export
+unseeded = np.random.default_rng
+np.random.default_rng = lambda seed=None: unseeded(0 if seed is None else seed)
+real_export = torch.onnx.export
 
 
 def flat(value):
@@ -22,24 +24,50 @@ def flat(value):
     return [array for member in members for array in flat(member)]
 
 
-def export_and_check(model, args=(), f=None, kwargs=None, **options):
+class WithNumbers(nn.Module):
+    def __init__(self, model, args):
+        super().__init__()
+        self.model, self.numbers = model, {{n: arg for n, arg in enumerate(args) if isinstance(arg, (int, float))}}
+
+    def forward(self, *args, **kwargs):
+        args = list(args)
+        for place, number in self.numbers.items():
+            args.insert(place, number)
+        return self.model(*args, **kwargs)
+
+
+def check(model, args=(), f=None, kwargs=None, **options):
     """Stands in for the export below: exports, runs the graph, and compares it with eager."""
     args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), kwargs or {{}}
+    if args and isinstance(args[-1], dict) and not options.get("dynamo", True):
+        args, kwargs = args[:-1], args[-1]
     arrays = {{f"input_{{number}}": array for number, array in enumerate(flat((args, kwargs)))}}
     expected = flat(copy.deepcopy(model).eval()(*copy.deepcopy(args), **copy.deepcopy(kwargs)))
     path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    # The TorchScript exporter makes inputs of numbers too, so those are bound here.
+    if any(isinstance(arg, (int, float)) for arg in args):
+        model = WithNumbers(model, args)
+        args = tuple(arg for arg in args if not isinstance(arg, (int, float)))
     names = dict(zip(options.get("input_names") or (), arrays))
     axes = {{names[name]: free for name, free in (options.get("dynamic_axes") or {{}}).items() if name in names}}
     shapes = options.get("dynamic_shapes") if {dynamo} else None
-    export(model.eval(), args, path, kwargs=kwargs, opset_version={opset}, dynamo={dynamo}, input_names=list(arrays),
-           dynamic_axes=axes or None, dynamic_shapes=shapes)
+    real_export(model.eval(), args, path, kwargs=kwargs, opset_version={opset}, dynamo={dynamo},
+                input_names=list(arrays), dynamic_axes=axes or None, dynamic_shapes=shapes)
     proto = onnx.load(path)
     feeds = {{entry.name: arrays[entry.name] for entry in proto.graph.input if entry.name in arrays}}
 {check}
+
+
+def check_and_exit(*args, **options):
+    """Ends the script by SystemExit, which its own `except Exception` cannot swallow."""
+    try:
+        check(*args, **options)
+    except Exception:
+        sys.exit(traceback.format_exc())
     sys.exit()
 
 
-torch.onnx.export = export_and_check'''
+torch.onnx.export = check_and_exit'''
 
 ON_CPU = """
 

@@ -33,16 +33,21 @@ class TorchExaminer(ProgramExaminer):
     def defaults(self) -> tuple[list[str | None], list[int]]:
         if self.subject.route is None:
             return list(EXPORTERS), [18]
-        exporter, opset = self.subject.route
+        exporters, opset = self.subject.route
         # Below 18 the dynamo exporter often gives opset 18 all the same, and that is what the reporter ran.
-        return [exporter], [opset, 18] if exporter == "dynamo" and opset < 18 else [opset]
+        return list(exporters), [opset, 18] if "dynamo" in exporters and opset < 18 else [opset]
 
     def examine(self, exported: Exported, runner: Runner) -> Finding:
         if self.problems:
             return runner.judged(exported, lambda outputs: Judgement("invalid"))
         loose: set[int] = set()
+        eager = self.subject.eager
         scatters = self._probe(exported, runner, loose)
-        finding = self.combined(self._whole(exported, self.subject.eager, runner, loose), scatters)
+        whole = self._whole(exported, eager, runner, loose)
+        # A trace may not see a write through a view when it is observed, so that counts only if the outputs show it.
+        if not whole.judgement.is_right and any(record["view"] is not None for record in eager.records):
+            scatters = self._probe(exported, runner, loose, views=True)
+        finding = self.combined(whole, scatters, outputs_judged=not eager.is_random)
         if finding.judgement.is_right and self._given_rerun:
             try:
                 rerun = self._whole(exported, self._given_rerun, runner, loose)
@@ -77,18 +82,21 @@ class TorchExaminer(ProgramExaminer):
 
         return runner.judged(Runnable(exported.model, {name: eager.feeds[name] for name in exported.feeds}), assess)
 
-    def _probe(self, exported: Exported, runner: Runner, loose: set[int]) -> Finding | None:
-        """Export again with each scatter's inputs and result as outputs. None if that export cannot be had or run."""
+    def _probe(self, exported: Exported, runner: Runner, loose: set[int], views: bool = False) -> Finding | None:
+        """Export again with each scatter's inputs and result as outputs. None if nothing can be observed."""
         eager = self.subject.eager
         if not eager.calls:
-            return Finding(Judgement("match"))
+            return None
 
         def assess(outputs: list[Any]) -> Judgement:
             probes = iter(outputs[len(eager.outputs or ()) :])
-            judgements = []
+            judgements = [Judgement("match")]
             for number, (call, record) in enumerate(zip(eager.calls, eager.records)):
-                judgements.append(self._judge_probed(number, call, record, probes))
-                loose.update([] if judgements[-1].exact else [number])
+                judgement = self._judge_probed(number, call, record, probes)
+                if judgement.is_right or views or record["view"] is None:
+                    judgements.append(judgement)
+                if judgement.is_right and not judgement.exact:
+                    loose.add(number)
             return worst(*judgements)
 
         request = exported.request

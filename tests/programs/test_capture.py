@@ -54,7 +54,7 @@ class Stateful(torch.nn.Module):
 
 @pytest.mark.parametrize("through_a_function", [False, True])
 def test_the_users_tensors_and_module_are_left_as_they_were(through_a_function):
-    module, x, state = Stateful().train(not through_a_function), torch.ones(1), torch.get_rng_state()
+    module, x, state = Stateful(), torch.ones(1), torch.get_rng_state()
     program = sl.capture(
         (lambda x, position: module(x, position)) if through_a_function else module,
         (x,),
@@ -63,7 +63,7 @@ def test_the_users_tensors_and_module_are_left_as_they_were(through_a_function):
     assert only_row(program, "torchscript").verdict == "match"
     assert program.calls == [sl.index_copy([0.0] * 4, 0, [1], [2])]
     assert x.item() == 1 and not module.cache.any() and torch.equal(state, torch.get_rng_state())
-    assert through_a_function or (module.steps, module.training, module.drop.training) == (0, True, True)
+    assert (module.steps, module.training, module.drop.training) == (0, True, True)
 
 
 def test_later_changes_to_the_module_do_not_reach_the_program():

@@ -66,7 +66,7 @@ def test_a_zip_of_a_model_with_its_inputs(kind, tmp_path):
         "pb": {f"test_data_set_0/input_{number}.pb": tensor for number, tensor in enumerate(tensors)},
         "json": {"feeds.json": json.dumps({name: array.tolist() for name, array in CALL.arrays.items()})},
     }[kind]
-    litter = {"__MACOSX/._m.onnx": b"\0", "expected.npy": npy(CALL.result()), "notes.txt": "hello"}
+    litter = {"__MACOSX/._m.onnx": b"\0", "expected.npy": npy(CALL.result()), "config.json": "{,", "graph.pb": "?"}
     program = sl.load(zipped(tmp_path / "bug.zip", {"bug/m.onnx": sl.export(CALL).model_bytes, **inputs, **litter}))
     assert (program.calls, program.notes) == ([CALL], [])
 
@@ -132,6 +132,22 @@ def test_a_model_can_be_compared_at_newer_opsets():
     ]
 
 
+def test_what_only_the_checker_refuses_is_a_note():
+    model = sl.export(CALL).model
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    report = sl.compare(sl.load(model, feeds=CALL.arrays), providers="cpu")
+    assert report.rows[0].verdict == "match" and "onnx.checker" in report.notes[0]
+    model.graph.node[0].input[0] = "nowhere"
+    assert sl.compare(sl.load(model, feeds=CALL.arrays), providers="cpu").rows[0].verdict == "invalid"
+
+
+def test_npz_keys_may_be_torchs_own_names(tmp_path):
+    model = sl.export(CALL).model
+    model.graph.input[0].name = model.graph.node[0].input[0] = "/layer/data"
+    np.savez(tmp_path / "feeds.npz", **dict(zip(model.graph.node[0].input, CALL.arrays.values())))
+    assert sl.load(model, feeds=tmp_path / "feeds.npz").calls == [CALL]
+
+
 def test_a_reduction_that_the_opset_lacks_is_invalid():
     model = sl.export(CALL.replace(reduction="max")).model
     model.opset_import[0].version = 16
@@ -159,6 +175,7 @@ class Trap:
         ),
         ("m.zip", {"m.onnx": sl.export(CALL).model_bytes, "data.npy": npy(np.zeros(3))}, "dtype float64"),
         ("m.zip", {"m.onnx": bytes(2**21)}, "past the limit"),
+        ("m.zip", {"m.onnx": sl.export(CALL).model_bytes, "x.npy": npy(CALL.data)}, "No input is named x"),
         ("m.pt", pickle.dumps(Trap()), "not an ONNX model"),
         ("m.py", b"raise SystemExit", "sl.from_code"),
         ("m.py", b"x = 1\n# caf\xe9", "line 2, is not UTF-8"),

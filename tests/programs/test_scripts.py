@@ -65,6 +65,11 @@ def test_a_script_gives_its_exporter_opset_and_seeded_inputs():
         ("\ufeff" + LINES.replace("\n", "\r\n"), "line 2"),
         (textwrap.indent(LINES, "\t"), "line 2"),
         (LINES.replace(" ", "\u00a0"), "line 2"),
+        ("Here is my code:\n\n" + LINES + "\nAny help is welcome!", "line 4"),
+        ("import not_installed_anywhere\n" + LINES, "line 3"),
+        ("assert torch.cuda.is_available()\n" + LINES.replace("(3)", "(3, device=0)"), "line 3"),
+        ("def test_it():\n" + textwrap.indent(LINES, "  "), "line 3"),
+        (f"```pyton\n{LINES}\nOutput:\nIt differs from eager\n```", "line 3"),
         ("!pip install torch\n" + LINES, "line 3"),
         ("It goes wrong here:\n\n" + textwrap.indent(LINES, "    ") + "\nAny idea why?", "line 4"),
         (
@@ -128,6 +133,55 @@ def test_a_script_has_a_time_limit_and_a_program_survives_its_worker():
     report = sl.compare(program, exporters="torchscript", providers="cpu")
     assert report.rows[0].verdict == "match"
     assert any("duplicate indices" in note for note in report.notes)
+
+
+MODEL = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+    def forward(self, x, index):
+        y = self.layer(x)
+        {}
+        return y
+model, args = Model(), (torch.ones(4), torch.tensor([1, 1]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "export", "verdict", "culprit"),
+    [
+        ("y.view(2, 2).index_fill_(0, index, 5.0)", "torch.onnx.export(model, args, dynamo=False)", "wrong", 0),
+        ("y = y.view(2, 2) * 1; y[0][index] = 2.0", "torch.onnx.utils.export(model, args, 'm.onnx')", "match", None),
+        ("y = y.index_add(0, index, y[:2])", "torch.onnx.export(model, args, 'm.onnx', opset_version=11)", "wrong", 0),
+        (
+            "y = y.index_add(0, index, y[:2])",
+            "torch.onnx.export(torch.jit.script(model), args, dynamo=False)",
+            "wrong",
+            None,
+        ),
+        ("y = torch.empty(64); y[index] = 1.0", "torch.onnx.export(model, args, dynamo=False)", "match", None),
+    ],
+)
+def test_verdicts_and_blame_in_context(statement, export, verdict, culprit):
+    program = sl.from_code(MODEL.format(statement) + export)
+    assert program.route[0][0] == "torchscript"
+    (row,) = sl.compare(program, exporters="torchscript", opsets=16, providers="cpu", diagnose=False).rows
+    assert (row.verdict, row.culprit) == (verdict, culprit), row.detail
+    assert "within the tolerance" not in row.detail and "elsewhere" not in row.detail
+
+
+def test_one_scripts_patch_does_not_reach_the_next():
+    sl.from_code("torch.Tensor.index_add = lambda self, *rest: self\n" + LINES)
+    assert len(sl.from_code("torch.ones(1).index_add(0, torch.tensor([0]), torch.ones(1))").calls) == 1
+
+
+def test_a_second_export_is_not_passed_over_in_silence():
+    text = MODEL.format("y[0] = 1") + "def show():\n    torch.onnx.export(model, args)\nshow()\n"
+    assert [any("first export" in note for note in sl.from_code(text + more).notes) for more in ("", "show()")] == [
+        False,
+        True,
+    ]
 
 
 def test_a_call_that_torch_refuses_is_kept_and_flagged():

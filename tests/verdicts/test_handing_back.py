@@ -108,6 +108,13 @@ def test_a_script_of_the_whole_report_passes_with_the_exporter_that_is_right(tmp
     assert done.returncode == 0, done.stderr
 
 
+def test_a_reporters_own_try_cannot_swallow_the_failure(tmp_path):
+    text = (REPORTS / "torch/write_through_view.py").read_text().partition("if __name__")[0]
+    text += "from torch.onnx import export\ntry:\n    export(model, args, 'm.onnx', dynamo=False)\n"
+    text += "except Exception:\n    pass"
+    assert_fails_with(sl.compare(sl.from_code(text), diagnose=False).script(), "Mismatched elements", tmp_path)
+
+
 def test_the_script_for_an_onnx_model_shows_the_runtimes_fault(tmp_path):
     program = sl.load(REPORTS / "onnx/elements_max_nan.onnxtxt", feeds=REPORTS / "onnx/elements_max_nan.json")
     text = sl.compare(program).bug_report()

@@ -7,7 +7,7 @@ from typing import Any
 from scatterlab.calls import rules
 from scatterlab.exporters.graph import INT64, Graph, is_known
 from scatterlab.exporters.lowerings.reductions import write
-from scatterlab.exporters.lowerings.targets import Placed, Target
+from scatterlab.exporters.lowerings.targets import Placed, Target, is_large
 from scatterlab.exporters.values import Value
 
 _AS_VECTOR = "ONNX scatters need an axis, and torch reads a 0-d array as one of shape (1,)."
@@ -112,9 +112,15 @@ def masked_scatter(graph: Graph, data: Value, mask: Value, source: Value) -> Val
     shape = graph.broadcast(data.shape, mask.shape)
     data = graph.expand(data, shape, "broadcast_data", "Broadcasts the data against the mask.")
     mask = graph.expand(mask, shape, "broadcast_mask", "Broadcasts the mask against the data.")
+    values = graph.flatten(source, "flat_source", "The source is read in row-major order.")
+    if data.ndim and not is_large(shape) and 0 not in shape:
+        table = graph.nonzero(mask, "positions")
+        indices = graph.transpose(table, [1, 0], "indices", "Makes one index tuple of each true position.")
+        used = graph.corner(values, indices.shape[:1], "used_source", "Takes one element for each cell.")
+        why = "Writes each element to its cell."
+        return graph.node("ScatterND", [data, indices, used], "written", why, data.dtype, data.shape)
     table = graph.nonzero(graph.flatten(mask, "flat_mask", "The cells are filled in row-major order."), "positions")
     cells = graph.squeeze(table, [0], "offsets", "Takes the one row of offsets.")
-    values = graph.flatten(source, "flat_source", "The source is read in row-major order.")
     return _flat_writes(graph, data, cells, graph.corner(values, cells.shape, "used_source", "One for each cell."))
 
 

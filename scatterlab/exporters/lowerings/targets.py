@@ -45,6 +45,11 @@ class Target:
         return len(self.addressed) == 1 and len(self.grid) == len(self.axes) and others_follow
 
 
+def is_large(shape: Sizes) -> bool:
+    """Whether it is known to be so large that speed matters more than the number of nodes."""
+    return math.prod(size if isinstance(size, int) else 0 for size in shape) > _SMALL
+
+
 def _same(value: Value) -> Value:
     return value
 
@@ -198,7 +203,11 @@ def choose_route(graph: Graph, shape: Sizes, target: Target, *, reduces: bool, l
         return index_tuples(graph, target)
     # ONNX Runtime's ScatterND loses updates when its threads reduce into one cell. Its ScatterElements does not.
     if reduces or len(shape) == 1:
-        return along_axis(graph, target) if target.is_along_one_axis else flat_offsets(graph, shape, target)
+        # Along an outer axis, ScatterElements takes twice as long as it does on flat offsets.
+        is_slow = target.addressed[0] < len(shape) - 1 and is_large(target.grid)
+        if target.is_along_one_axis and not is_slow:
+            return along_axis(graph, target)
+        return flat_offsets(graph, shape, target)
     return (index_tuples if _transposing_pays(shape, target) else leading_tuples)(graph, target)
 
 
@@ -208,4 +217,4 @@ def _transposing_pays(shape: Sizes, target: Target) -> bool:
     if not is_known(shape + target.grid):
         return not rows
     cells, writes, row = (math.prod(size for size in s if isinstance(size, int)) for s in (shape, target.grid, rows))
-    return cells > _SMALL and writes // row * _CELLS_PER_TUPLE > cells
+    return is_large(shape) and writes // row * _CELLS_PER_TUPLE > cells

@@ -1,0 +1,70 @@
+"""Copy a user's model, so that running it changes nothing of theirs."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import types
+from typing import Any
+
+import torch
+
+from scatterlab.errors import ScatterError
+from scatterlab.programs.watching import map_tensors
+
+
+def flattened(value: Any) -> list[torch.Tensor]:
+    """The tensors that `map_tensors` visits, in its order."""
+    found: list[torch.Tensor] = []
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        found.append(tensor)
+        return tensor
+
+    map_tensors(value, keep)
+    return found
+
+
+def _named_by(function: types.FunctionType) -> dict[str, Any]:
+    """The modules that a function names, in its closure or its globals."""
+    used = inspect.getclosurevars(function)
+    return {
+        name: value for name, value in {**used.globals, **used.nonlocals}.items() if isinstance(value, torch.nn.Module)
+    }
+
+
+def modules_of(model: Any) -> list[torch.nn.Module]:
+    """The module itself, the one that a method belongs to, or those that a function names."""
+    if inspect.isfunction(model):
+        return list(_named_by(model).values())
+    owner = getattr(model, "__self__", model)
+    return [owner] if isinstance(owner, torch.nn.Module) else []
+
+
+def copied(model: Any, example: Any, *, share_parameters: bool) -> tuple[Any, Any]:
+    modules = modules_of(model)
+    attributes = [value for module in modules for part in module.modules() for value in vars(part).values()]
+    # deepcopy refuses a tensor that is part of an autograd graph.
+    memo = {id(each): each.detach().clone() for each in (*flattened(example), *filter(torch.is_tensor, attributes))}
+    if share_parameters:
+        memo |= {id(parameter): parameter for module in modules for parameter in module.parameters()}
+    try:
+        if inspect.isfunction(model):
+            return _rebound(model, copy.deepcopy(_named_by(model), memo)), copy.deepcopy(example, memo)
+        return model if isinstance(model, torch.jit.ScriptFunction) else copy.deepcopy(model, memo), copy.deepcopy(
+            example, memo
+        )
+    except Exception as error:
+        raise ScatterError(f"The model or its arguments cannot be copied: {error}") from None
+
+
+def _rebound(function: types.FunctionType, values: dict[str, Any]) -> types.FunctionType:
+    """The same function, with these names bound anew. deepcopy would leave a function as it is."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or ())
+    closure = tuple(types.CellType(values[name]) if name in values else cell for name, cell in cells)
+    names = function.__globals__ | {name: value for name, value in values.items() if name not in code.co_freevars}
+    rebound = types.FunctionType(code, names, function.__name__, function.__defaults__, closure)
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    vars(rebound).update(vars(function))
+    return rebound
