@@ -1,6 +1,6 @@
 """Time the CPU kernel beside torch, ONNX Runtime and NumPy, and check its memory and its growth.
 
-    python benchmarks/kernels.py [--threads N] [--rounds N] [--only WORD] [--all-peers] [--part speed|growth]
+    python benchmarks/kernels_cpu.py [--threads N] [--rounds N] [--only WORD] [--all-peers] [--part speed|growth]
 
 Every contender's time includes its copy of the data and its bounds checks: our kernel checks each index entry
 itself. Exits 1 if a target is missed.
