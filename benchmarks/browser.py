@@ -91,8 +91,9 @@ OPEN = """async (code) => {
 def settle(notebook):
     expect(notebook.page.locator(".detail [data-verdict]")).to_be_visible(timeout=PATIENCE)
     expect(notebook.page.locator(".matrix .pending")).to_have_count(0, timeout=PATIENCE)
-    expect(notebook.page.locator("iframe:not(.stale)")).to_have_count(1, timeout=PATIENCE)
-    notebook.page.wait_for_timeout(500)
+    # Netron draws only once it is on screen, so this waits for the export and then allows for the drawing.
+    expect(notebook.page.locator(".footer:not([inert])")).to_have_count(1, timeout=PATIENCE)
+    notebook.page.wait_for_timeout(1000)
 
 
 def close_lab(notebook):
@@ -100,15 +101,26 @@ def close_lab(notebook):
     expect(notebook.page.locator(".scatterlab")).to_have_count(0)
 
 
+def processor_milliseconds(devtools):
+    """What the page's main thread has used so far. Other work on the machine hardly changes it."""
+    metrics = devtools.send("Performance.getMetrics")["metrics"]
+    return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+
 def gestures(notebook, call):
-    """The times of hovering and of stepping, and how many messages they sent to the kernel."""
+    """For hovering and for stepping: the times, the mean processor time, and the number of messages to the kernel."""
     notebook.run(f"lab = sl.Lab({call}); lab")
     settle(notebook)
     notebook.python("asked = []; lab._writes.on_msg(lambda *message: asked.append(message))")
+    devtools = notebook.context.new_cdp_session(notebook.page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
     measured = {}
     for gesture in ("hover", "step"):
+        before = processor_milliseconds(devtools)
         times = notebook.page.evaluate(GESTURES, gesture)
-        measured[gesture] = times, notebook.value("[len(asked), asked.clear()][0]")
+        spent = (processor_milliseconds(devtools) - before) / len(times)
+        measured[gesture] = times, spent, notebook.value("[len(asked), asked.clear()][0]")
+    devtools.detach()
     close_lab(notebook)
     return measured
 
@@ -148,12 +160,12 @@ def measure(notebook, rounds):
     notebook.python(CASES)
     notebook.page.evaluate(HELPERS)
     for name, sizes in [("3×3", "3, 3, 3"), ("16×16", "16, 16, 16"), ("64×25600", "64, 25600, 100")]:
-        for gesture, (times, messages) in gestures(notebook, f"case({sizes})").items():
+        for gesture, (times, spent, messages) in gestures(notebook, f"case({sizes})").items():
             # Stepping through a large array also fetches the cells that come into view, without waiting for them.
             is_local = messages == 0 or (gesture, name) == ("step", "64×25600")
             median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
-            line = f"{gesture} at {name}: {median:.1f} ms, 95% within {slow:.1f} ms, {messages} messages"
-            yield f"{line} (target 16.7 ms)", median <= FRAME and is_local
+            line = f"{gesture} at {name}: {median:.1f} ms, 95% within {slow:.1f} ms, {spent:.1f} ms of processor"
+            yield f"{line}, {messages} messages (target 16.7 ms)", median <= FRAME and is_local
     edit, export, trip = edits(notebook, 2 * rounds)
     line = f"edit to verdict: {edit:.1f} ms, 1/{export / edit:.1f} of a dynamo export's {export:.0f} ms"
     yield f"{line} (target 1/20; an empty trip to the kernel takes {trip:.1f} ms)", edit * 20 <= export
@@ -167,7 +179,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     rounds, missed = parser.parse_args().rounds, False
     with tempfile.TemporaryDirectory() as folder, jupyter_server(folder) as server, chromium() as browser:
-        notebook = Notebook(browser, server, folder, height=1300)
+        notebook = Notebook(browser, server, folder, height=1100)
         for line, is_met in measure(notebook, rounds):
             print(f"{'ok' if is_met else 'MISSED':<7}{line}", flush=True)
             missed |= not is_met

@@ -1,4 +1,4 @@
-"""Take the README's pictures of the Lab again: python docs/images/capture.py"""
+"""Take the pictures of the Lab again: python docs/images/capture.py. Reduce them to 256 colours afterwards."""
 
 import sys
 import tempfile

@@ -66,9 +66,10 @@ export class CellEditor {
     const { input, offset } = this;
     if (!input) return;
     this.input = null;
-    if (refocus) this.grid.cells.get(offset)?.focus();
-    input.remove();
+    // Moving the focus lays the page out, which the kernel need not wait for.
     if (keep && (input.value !== this.grid.exact(offset) || this.drafts.has(offset))) this.send(offset, input.value);
+    if (refocus) this.grid.cells.get(offset)?.focus({ preventScroll: true });
+    input.remove();
   }
 
   async send(offset, text) {
