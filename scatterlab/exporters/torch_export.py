@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import logging
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -19,6 +21,20 @@ _UNSUPPORTED = re.compile(
 _export = torch.onnx.export
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Each export would repeat the same notices, such as that torchvision is not installed."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir", "onnxscript"))}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
 def export_module(
     module: torch.nn.Module, args: tuple[Any, ...], exporter: str, opset: int, optimize: bool, **options: Any
 ) -> bytes:
@@ -27,13 +43,8 @@ def export_module(
         from scatterlab.exporters.translation import translation_table
 
         options["custom_translation_table"] = translation_table(opset)
-    # Each export would repeat the same notices, such as that torchvision is not installed.
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _quietly():
             if exporter != "torchscript":
                 program = _export(
                     module, args, dynamo=True, opset_version=opset, optimize=optimize, verbose=False, **options
@@ -44,8 +55,6 @@ def export_module(
             return file.getvalue()
     except Exception as error:
         raise _failure(error) from None
-    finally:
-        logger.setLevel(level)
 
 
 def _failure(error: BaseException) -> RouteError:
