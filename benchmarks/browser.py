@@ -161,7 +161,7 @@ def measure(notebook, rounds):
     notebook.page.evaluate(HELPERS)
     for name, sizes in [("3×3", "3, 3, 3"), ("16×16", "16, 16, 16"), ("64×25600", "64, 25600, 100")]:
         for gesture, (times, spent, messages) in gestures(notebook, f"case({sizes})").items():
-            # Stepping through a large array also fetches the cells that come into view, without waiting for them.
+            # A pause in stepping through a large array fetches the cells that come into view, and nothing waits.
             is_local = messages == 0 or (gesture, name) == ("step", "64×25600")
             median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
             line = f"{gesture} at {name}: {median:.1f} ms, 95% within {slow:.1f} ms, {spent:.1f} ms of processor"

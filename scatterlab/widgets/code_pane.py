@@ -29,14 +29,15 @@ class CodePane(Pane):
 
     def _refresh(self) -> None:
         if self._shown.get("tab") == self._tab and self._seen:
-            self._show(stale=True)
             self._work.start(self._write)
         else:
             self._work.cancel()
             self._show(**self._written(), tab=self._tab)
 
     def _write(self, job: Job) -> None:
+        # The verdict goes first.
         job.pause(_SETTLE_SECONDS)
+        job.publish(self._show, stale=True)
         job.publish(self._show, **self._written())
 
     def _written(self) -> dict[str, Any]:

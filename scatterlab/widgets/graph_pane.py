@@ -91,7 +91,9 @@ class GraphPane(Pane, HasRoute):
             provider=provider,
             lowerings=is_call and subject.operation in WITH_CHOICE,
             lowest=lowest_opset(subject)[0] if is_call else 0,
-            stale=True,
+            # After an edit the job says so instead, which keeps one message out of the verdict's way.
+            stale=self._shown.get("stale")
+            or (routes, provider) != (self._shown.get("routes"), self._shown.get("provider")),
         )
         if self._seen:
             self._work.start(lambda job: self._make(job, subject, number, routes, provider))
@@ -99,6 +101,7 @@ class GraphPane(Pane, HasRoute):
     def _make(self, job: Job, subject: Any, number: int, routes: list[dict[str, Any]], provider: str) -> None:
         # The verdict goes first.
         job.pause(_SETTLE_SECONDS)
+        job.publish(self._show, stale=True)
         made = [(subject, route, provider) for route in routes]
         sides = [
             self._sides[self._made.index(key)] if key in self._made else _export_and_run(*key, self.row) for key in made

@@ -7,6 +7,7 @@ import { Player } from "./player.js";
 import { shapeText } from "./positions.js";
 
 const MOST_ARROWS = 12;
+const PAUSE = 130;
 
 export function plainHeading(view, alias) {
   return [h(".title", {}, h("b.name", {}, view.name), alias && h("code.muted", {}, alias)), h(".about", {}, `${view.dtype} ${shapeText(view.shape)}`)];
@@ -128,14 +129,21 @@ export class Stage {
     if (this.player.step === null && writes.length && !writes.some((write) => this.inView(write))) this.options.seek?.(writes[0].step);
   }
 
-  async stepped() {
+  stepped() {
     this.pointed = null;
     this.paint();
+    // Cells that are merely out of view can wait until the stepping pauses.
+    clearTimeout(this.following);
+    if (this.holds(this.player.step)) this.following = setTimeout(() => this.follow(), PAUSE);
+    else this.follow();
+  }
+
+  async follow() {
     const { step } = this.player;
     if (step === null || this.seeking || !this.options.seek || (this.holds(step) && this.inView(this.writeOfStep.get(step - 1)))) return;
     this.seeking = true;
     await this.options.seek(step - 1).finally(() => (this.seeking = false));
-    if (this.player.step !== step) this.stepped();
+    if (this.player.step !== step) this.follow();
   }
 
   /** Show the result as it stands at the player's step. */
