@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from scatterlab.calls.call import Call
+from scatterlab.calls.call import Call, writes_of
 from scatterlab.calls.operation import OPERATIONS
 from scatterlab.dtypes import DTYPES, cast, dtype_named, float_info, is_float
 from scatterlab.kernels.writes import Shape
@@ -27,7 +27,7 @@ class Draw:
         self.content = np.random.default_rng([seed, 1, variant])
         self.dtype = dtype_named("float32" if self.chance(0.35) else self.pick(DTYPES))
         self._smallest = 0 if self.content.random() < 0.15 else 1
-        self._extreme = self.content.random() < 0.3
+        self.extreme = self.content.random() < 0.3
 
     def pick(self, options: Sequence[Option]) -> Option:
         return options[int(self._form.integers(len(options)))]
@@ -72,7 +72,7 @@ class Draw:
         else:
             info = np.iinfo(self.dtype)
             edges = np.array([info.min, info.max, info.max - 1, info.max // 2 + 1, info.max // 3])
-        if self._extreme:
+        if self.extreme:
             values = np.where(self.content.random(shape) < 0.2, self.content.choice(edges, shape), values)
         return cast(values, self.dtype)
 
@@ -93,3 +93,12 @@ def random_call(seed: int, operation: str | None = None, variant: int = 0) -> Ca
     draw = Draw(seed, variant)
     name = operation or draw.pick(list(OPERATIONS))
     return Call(name, OPERATIONS[name].sample(draw))
+
+
+def with_extreme_values(call: Call, seed: int) -> Call:
+    """The same call with other data and source, rich in NaN, infinities and the ends of the dtype's range."""
+    draw = Draw(seed)
+    draw.dtype, draw.extreme = call.data.dtype, True
+    names = (next(iter(call.arguments)), writes_of(call).source_name)
+    changes: dict[str, Any] = {name: draw.values(call.arrays[name].shape) for name in names if name in call.arrays}
+    return call.replace(**changes)

@@ -15,7 +15,7 @@ import numpy as np
 
 from scatterlab.calls.call import Call, definition_of
 from scatterlab.calls.operation import OPERATIONS
-from scatterlab.calls.sampling import random_call
+from scatterlab.calls.sampling import random_call, with_extreme_values
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTERS, checked_request
 from scatterlab.exporters.exported import Request
@@ -28,12 +28,13 @@ from scatterlab.verdicts.failures import Failure, failure_of
 from scatterlab.verdicts.findings import Discovery, Findings
 from scatterlab.verdicts.progress import with_progress
 from scatterlab.verdicts.routes import attempt
-from scatterlab.verdicts.shrinking import shrink_failure
+from scatterlab.verdicts.shrinking import examiner_reusing, shrink_failure
 
 Route = tuple[Request | None, Provider]
 
 #: How many tasks an executor is given at a time.
 _WINDOW = 256
+_RERUNS = 3
 #: The share of a time budget that goes to looking. The rest goes to shrinking.
 _LOOKING_SHARE = 0.6
 
@@ -50,12 +51,13 @@ class _Sighting:
 
     @property
     def cause(self) -> str:
-        """Sightings with one cause agree in all of this. Only a wrong result is told apart by the call's options."""
-        parameters = definition_of(self.call).parameters
-        options = [
-            v for name, v in self.call.arguments.items() if parameters[name].kind == "choice" or name == "accumulate"
-        ]
-        return repr((self.route, self.call.operation, self.failure, options * (self.failure.verdict == "wrong")))
+        """Sightings with one cause agree in all of this. An error's words say more than a wrong value does."""
+        definition = definition_of(self.call)
+        if self.failure.verdict != "wrong":
+            return repr((self.route, definition.builder.__module__, self.failure))
+        kinds = {name: parameter.kind for name, parameter in definition.parameters.items()}
+        options = [v for name, v in self.call.arguments.items() if kinds[name] == "choice" or name == "accumulate"]
+        return repr((self.route, definition.name, self.failure, options * (self.failure.kind == "values")))
 
 
 def hunt(
@@ -164,13 +166,20 @@ def generated_call(seed: int, number: int, with_nodes: bool) -> Call:
 
 def _look(seed: int, routes: list[Route], with_nodes: bool, number: int) -> list[_Sighting]:
     call = generated_call(seed, number, with_nodes)
-    examiner, sightings = CallExaminer(call), []
+    # An export takes a thousand times as long as a run, so each is also run on extreme values.
+    calls = [call, *(with_extreme_values(call, number * _RERUNS + rerun) for rerun in range(_RERUNS))]
+    sightings = []
     for request, provider in routes:
-        outcome = attempt(examiner, request, Runner(provider))
-        if outcome.verdict == "unavailable":
-            raise ScatterError(outcome.finding.judgement.detail)
-        if outcome.verdict in ("wrong", "error", "crash") and (failure := failure_of(outcome)):
-            sightings.append(_Sighting(call, (request, provider), failure, outcome.finding.judgement.detail))
+        exported = None
+        for each in calls:
+            outcome = attempt(examiner_reusing(exported, each, request), request, Runner(provider))
+            if outcome.verdict == "unavailable":
+                raise ScatterError(outcome.finding.judgement.detail)
+            if outcome.verdict in ("wrong", "error", "crash") and (failure := failure_of(outcome)):
+                sightings.append(_Sighting(each, (request, provider), failure, outcome.finding.judgement.detail))
+            if not outcome.is_right:
+                break
+            exported = outcome.exported
     return sightings
 
 

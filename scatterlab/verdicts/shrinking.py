@@ -75,7 +75,7 @@ def shrink_failure(
                 continue
             tried.add(candidate)
             adapted = _adapted(request, candidate)
-            again = attempt(_examiner(candidate, adapted, outcome.exported), adapted, runner)
+            again = attempt(examiner_reusing(outcome.exported, candidate, adapted), adapted, runner)
             if failure_of(again) == wanted:
                 call, request, outcome = candidate, adapted, again
                 break
@@ -91,7 +91,7 @@ def _adapted(request: Request | None, call: Call) -> Request | None:
     return checked_request(call, replace(request, dynamic=bool(request.dynamic), constants=constants))
 
 
-def _examiner(call: Call, request: Request | None, exported: Exported | None) -> CallExaminer:
+def examiner_reusing(exported: Exported | None, call: Call, request: Request | None) -> CallExaminer:
     """A change of values alone can reuse the last export, which saves dynamo's second or so."""
     examiner = CallExaminer(call)
     # A trace may bake values in, so the TorchScript exporter, which is quick, always runs again.

@@ -6,7 +6,7 @@ import pytest
 import scatterlab as sl
 from scatterlab.cli import main
 
-OPTIONS = {"cases": 60, "seed": 1, "exporters": ["torchscript"]}
+OPTIONS = {"cases": 100, "exporters": ["torchscript"]}
 
 
 @pytest.fixture(scope="module")
@@ -15,12 +15,16 @@ def serial():
 
 
 def test_findings_are_distinct_small_and_real(serial):
-    assert len(serial) >= 3 and serial.examined == 60
+    assert len(serial) >= 3 and serial.examined == 100
     assert len({(each.call, each.cause) for each in serial}) == len(serial)
     for each in serial:
         assert each.shrunk and max(array.size for array in each.call.arrays.values()) <= 12, each
         (row,) = sl.compare(each.call, exporters=each.exporter, providers=each.provider, diagnose=False).rows
         assert row.verdict == each.verdict
+
+
+def test_the_dropped_nan_is_found_without_being_told(serial):
+    assert any(each.cause == "NaN" and each.call.arguments.get("reduce") in ("amax", "amin") for each in serial)
 
 
 def test_a_dask_cluster_finds_the_same(serial):
@@ -48,10 +52,8 @@ def test_an_interrupted_hunt_keeps_what_it_found():
 
 
 def test_our_own_exporter_gives_nothing(capsys):
-    assert (
-        main(["hunt", "--cases", "1000", "--exporter", "scatterlab", "--opset", "13", "--opset", "18", "--json"]) == 0
-    )
-    assert json.loads(capsys.readouterr().out) == {"examined": 1000, "interrupted": False, "findings": []}
+    assert main(["hunt", "--cases", "400", "--exporter", "scatterlab", "--opset", "13", "--opset", "18", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {"examined": 400, "interrupted": False, "findings": []}
 
 
 def test_findings_are_saved_with_scripts_and_overwrite_nothing(serial, tmp_path):
