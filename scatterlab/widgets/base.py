@@ -6,6 +6,8 @@ in a method `_on_name`, whose return value or ScatterError goes back. Slow work 
 
 from __future__ import annotations
 
+import base64
+import gzip
 import html
 import json
 from collections.abc import Callable
@@ -17,10 +19,23 @@ import traitlets
 from scatterlab.errors import ScatterError
 from scatterlab.widgets.background import STATE_LOCK, Background, message_of
 
+_UNPACK = """const bytes = Uint8Array.from(atob("{}"), (character) => character.charCodeAt(0));
+const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+const address = URL.createObjectURL(new Blob([text], {{ type: "text/javascript" }}));
+export default (await import(address)).default;
+URL.revokeObjectURL(address);
+"""
+
 
 class Widget(anywidget.AnyWidget):
     # As one text, which a notebook saves far more compactly than nested lists.
     _state = traitlets.Unicode("{}").tag(sync=True)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if isinstance(script := vars(cls).get("_esm"), str):
+            # A notebook that saves its widgets saves this once for each of them.
+            cls._esm = _UNPACK.format(base64.b64encode(gzip.compress(script.encode(), mtime=0)).decode())
+        super().__init_subclass__(**options)
 
     def __init__(self, **traits: Any) -> None:
         self._shown: dict[str, Any] = {}
