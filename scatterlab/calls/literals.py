@@ -15,7 +15,7 @@ from scatterlab.dtypes import plain, same_values
 
 _MOST_LISTED = 1024
 _MODULES = (
-    ("base64", "copy", "ctypes", "os", "random", "sys", "tempfile", "zlib"),
+    ("base64", "copy", "ctypes", "os", "random", "sys", "tempfile", "traceback", "zlib"),
     ("ml_dtypes", "np", "onnx", "torch", "sl"),
 )
 _ALIASES = {"np": "numpy as np", "sl": "scatterlab as sl"}
