@@ -1,5 +1,7 @@
 import json
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +63,13 @@ def test_findings_are_saved_with_scripts_and_overwrite_nothing(serial, tmp_path)
     serial.save(tmp_path)
     assert len(list(tmp_path.glob("*.py"))) == 2 * len(serial)
     assert {sl.load(path) for path in tmp_path.glob("*.json")} == {each.call for each in serial}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_each_documented_finding_still_fails():
+    scripts = sorted((Path(__file__).parents[2] / "docs" / "findings").glob("*.py"))
+    assert len(scripts) == 28
+    for script in scripts:
+        with pytest.raises(Exception) as caught:
+            runpy.run_path(str(script))
+        assert not isinstance(caught.value, NameError | ImportError | SyntaxError | AttributeError), script.name
