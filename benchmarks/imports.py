@@ -21,11 +21,11 @@ def seconds_to_import(package):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=7)
-    packages = ("scatterlab", "numpy", "torch")
+    packages = ("scatterlab", "scatterlab; scatterlab.scatter([0.0], 0, [0], 1.0).result()", "numpy", "torch")
     rounds = [[seconds_to_import(package) for package in packages] for _ in range(parser.parse_args().rounds)]
     medians = dict(zip(packages, map(statistics.median, zip(*rounds))))
     for package, seconds in medians.items():
-        print(f"import {package:<11}{seconds * 1000:7.0f} ms")
+        print(f"{seconds * 1000:7.0f} ms  import {package}")
     ratio = medians["scatterlab"] / medians["torch"]
     print(f"scatterlab takes 1/{1 / ratio:.1f} of torch's time (target 1/8): {'ok' if ratio <= TARGET else 'MISSED'}")
     return int(ratio > TARGET)

@@ -1,6 +1,6 @@
 """Build, watch, export, run and judge scatter operations.
 
-Importing this package loads NumPy and nothing heavier. The rest loads on first use.
+Everything loads on first use. Building a call loads NumPy and nothing heavier.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from scatterlab.bounds import limits
-from scatterlab.calls.call import Call
-from scatterlab.calls.operations.along import index_add, index_copy, index_fill, index_reduce
-from scatterlab.calls.operations.elementwise import scatter, scatter_add, scatter_reduce
-from scatterlab.calls.operations.indexed import index_put, setitem
-from scatterlab.calls.operations.masked import masked_fill, masked_scatter, put
-from scatterlab.calls.operations.onnx_nodes import scatter_elements, scatter_nd, tensor_scatter
-from scatterlab.calls.operations.views import diagonal_scatter, select_scatter, slice_scatter
 from scatterlab.errors import ScatterError
 
 if TYPE_CHECKING:
+    from scatterlab.calls.call import Call
+    from scatterlab.calls.operations.along import index_add, index_copy, index_fill, index_reduce
+    from scatterlab.calls.operations.elementwise import scatter, scatter_add, scatter_reduce
+    from scatterlab.calls.operations.indexed import index_put, setitem
+    from scatterlab.calls.operations.masked import masked_fill, masked_scatter, put
+    from scatterlab.calls.operations.onnx_nodes import scatter_elements, scatter_nd, tensor_scatter
+    from scatterlab.calls.operations.views import diagonal_scatter, select_scatter, slice_scatter
     from scatterlab.exporters.export import export
     from scatterlab.exporters.translation import translation_table
     from scatterlab.exporters.upgrade import upgrade
@@ -34,22 +34,28 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_LAZY = {
-    "Lab": "widgets.lab",
-    "Program": "programs.program",
-    "Provider": "providers.provider",
-    "capture": "programs.entry",
-    "compare": "verdicts.comparison",
-    "export": "exporters.export",
-    "from_code": "programs.entry",
-    "hunt": "verdicts.hunting",
-    "list_providers": "providers.discovery",
-    "load": "programs.entry",
-    "run": "providers.running",
-    "shrink": "verdicts.shrinking",
-    "translation_table": "exporters.translation",
-    "upgrade": "exporters.upgrade",
+_MODULES = {
+    "calls.call": ("Call",),
+    "calls.operations.along": ("index_add", "index_copy", "index_fill", "index_reduce"),
+    "calls.operations.elementwise": ("scatter", "scatter_add", "scatter_reduce"),
+    "calls.operations.indexed": ("index_put", "setitem"),
+    "calls.operations.masked": ("masked_fill", "masked_scatter", "put"),
+    "calls.operations.onnx_nodes": ("scatter_elements", "scatter_nd", "tensor_scatter"),
+    "calls.operations.views": ("diagonal_scatter", "select_scatter", "slice_scatter"),
+    "exporters.export": ("export",),
+    "exporters.translation": ("translation_table",),
+    "exporters.upgrade": ("upgrade",),
+    "programs.entry": ("capture", "from_code", "load"),
+    "programs.program": ("Program",),
+    "providers.discovery": ("list_providers",),
+    "providers.provider": ("Provider",),
+    "providers.running": ("run",),
+    "verdicts.comparison": ("compare",),
+    "verdicts.hunting": ("hunt",),
+    "verdicts.shrinking": ("shrink",),
+    "widgets.lab": ("Lab",),
 }
+_LAZY = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = [
     "Call",

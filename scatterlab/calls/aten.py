@@ -30,6 +30,8 @@ def bind_aten(operation: str, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     names = list(OPERATIONS[operation].parameters)
     defaults = inspect.signature(OPERATIONS[operation].builder).parameters
     source = next(name for name, parameter in OPERATIONS[operation].parameters.items() if parameter.kind == "source")
-    aliases = {"input": names[0], "self": names[0], "axis": "dim"} | dict.fromkeys(("value", "tensor", "source"), source)
+    aliases = {"input": names[0], "self": names[0], "axis": "dim"} | dict.fromkeys(
+        ("value", "tensor", "source"), source
+    )
     given = dict(zip(names, args)) | {aliases.get(name, name): value for name, value in kwargs.items()}
     return {name: given.get(name, defaults[name].default) for name in names}
