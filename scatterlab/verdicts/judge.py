@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from scatterlab.calls.arguments import element
 from scatterlab.calls.call import Call, writes_of
 from scatterlab.calls.display import array_summary
 from scatterlab.dtypes import float_info, is_float, plain, same_values
-from scatterlab.kernels import orders
+from scatterlab.kernels import orders, rounding
 from scatterlab.kernels.writes import Writes
 
 VERDICTS = ("match", "allowed", "wrong", "invalid", "fallback", "unsupported", "error", "crash", "unavailable")
@@ -70,8 +71,7 @@ def judge(call: Call, found: Any, expected: np.ndarray | None = None) -> Judgeme
             detail = f"{_count(cells.size)} of several writes, though not the last. Their order is undefined."
             return Judgement("allowed", detail, exact=False)
     elif writes.combine in ("add", "mul") and is_float(found.dtype):
-        outcomes = orders.outcomes(writes, cells)
-        admitted = outcomes.admit(values) & (outcomes.count > writes.include_self)
+        admitted = _is_rounding(call, cells, found.reshape(-1))
     else:
         admitted = np.zeros(cells.size, bool)
     if admitted.all():
@@ -93,6 +93,21 @@ def difference(name: str, cell: int, found: np.ndarray, expected: np.ndarray) ->
 
 def _count(cells: int) -> str:
     return "1 cell holds one" if cells == 1 else f"{cells:,} cells each hold one"
+
+
+@functools.lru_cache(maxsize=1)
+def _outcomes_of_every_cell(call: Call) -> rounding.Sums | rounding.Products:
+    writes = writes_of(call)
+    return orders.outcomes(writes, np.arange(writes.data.size))
+
+
+def _is_rounding(call: Call, cells: np.ndarray, found: np.ndarray) -> np.ndarray:
+    writes = writes_of(call)
+    # A race gives other wrong cells in each run, and going through all of its writes each time takes minutes.
+    is_crowded = writes.count >= 4 * found.size
+    outcomes = _outcomes_of_every_cell(call) if is_crowded else orders.outcomes(writes, cells)
+    admitted = outcomes.admit(found if is_crowded else found[cells]) & (outcomes.count > writes.include_self)
+    return admitted[cells] if is_crowded else admitted
 
 
 def _is_some_write(writes: Writes, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
