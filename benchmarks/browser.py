@@ -159,7 +159,7 @@ def measure(notebook, rounds):
     """Yields each line of the report, and whether it meets its target."""
     notebook.python(CASES)
     notebook.page.evaluate(HELPERS)
-    for name, sizes in [("3×3", "3, 3, 3"), ("16×16", "16, 16, 16"), ("64×25600", "64, 25600, 100")]:
+    for name, sizes in [("3×3", "3, 3, 3"), ("12×12", "12, 12, 12"), ("64×25600", "64, 25600, 100")]:
         for gesture, (times, spent, messages) in gestures(notebook, f"case({sizes})").items():
             # A pause in stepping through a large array fetches the cells that come into view, and nothing waits.
             is_local = messages == 0 or (gesture, name) == ("step", "64×25600")

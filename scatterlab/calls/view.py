@@ -15,7 +15,8 @@ import numpy as np
 
 from scatterlab.dtypes import plain
 
-_MOST_CELLS, _MOST_ALONG_AXIS = 256, 24
+# Four grids of this many cells are about the most that a browser drawing in software lights within one frame.
+_MOST_CELLS, _MOST_ALONG_AXIS = 144, 24
 _CELLS = (6, 5)
 _BINS = (32, 96)
 _ZOOM_FACTOR = 4
