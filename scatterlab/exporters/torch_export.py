@@ -60,21 +60,26 @@ def export_trial(exporter: str) -> None:
 
 def export_with_changes(model: Any, args: Any, kwargs: Any, options: Any, changes: Any) -> onnx.ModelProto:
     """Export with a script's own options, apart from `changes`, where dynamic_shapes has an entry for each tensor."""
-    options, file = {**options, **changes, "verbose": False}, io.BytesIO()
+    file = io.BytesIO()
+    program = export_to(file, model, args, kwargs, options, changes)
+    return program.model_proto if program else onnx.load_from_string(file.getvalue())
+
+
+def export_to(file: Any, model: Any, args: Any, kwargs: Any, options: Any, changes: Any) -> Any:
+    """The dynamo exporter returns its program. The TorchScript exporter writes to `file`, and returns None."""
+    options = {**options, **changes, "verbose": False}
     if changes.get("dynamic_shapes"):
         shapes = torch.export.ShapesCollection()
         for tensor, axes in zip(tensors_given((args, kwargs)), changes["dynamic_shapes"]):
             shapes[tensor] = axes
         options["dynamic_shapes"] = shapes.dynamic_shapes(model, args, kwargs)
     if options.get("dynamo"):
-        program = torch.onnx.export(model, args, None, kwargs=kwargs, **options)
-    else:
-        # The TorchScript exporter reads a final dict as keyword arguments. Before torch 2.5 there was no other way.
-        if kwargs or (args and isinstance(args[-1], dict)):
-            args = (*args, kwargs or {})
-        known = inspect.signature(torch.onnx.export).parameters
-        program = torch.onnx.export(model, args, file, **{n: options[n] for n in options if n in known})
-    return program.model_proto if program else onnx.load_from_string(file.getvalue())
+        return torch.onnx.export(model, args, None, kwargs=kwargs, **options)
+    # The TorchScript exporter reads a final dict as keyword arguments. Before torch 2.5 there was no other way.
+    if kwargs or (args and isinstance(args[-1], dict)):
+        args = (*args, kwargs or {})
+    known = inspect.signature(torch.onnx.export).parameters
+    return torch.onnx.export(model, args, file, **{name: options[name] for name in options if name in known})
 
 
 def failure_of(error: BaseException) -> RouteError:

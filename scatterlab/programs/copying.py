@@ -45,14 +45,18 @@ def state_of(model: Any, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.
     return state
 
 
-def copied(model: Any, example: Any, *, share_parameters: bool) -> tuple[Any, Any]:
+def parameters_of(model: Any) -> list[torch.nn.Parameter]:
+    return [parameter for module in modules_of(model) for parameter in module.parameters()]
+
+
+def copied(model: Any, example: Any, ready: Mapping[int, torch.Tensor]) -> tuple[Any, Any]:
+    """`ready` has what is to stand for some of the tensors, by their ids. All others are copied."""
     modules = modules_of(model)
     attributes = [value for module in modules for part in module.modules() for value in vars(part).values()]
     # deepcopy keeps strides and shared memory, but refuses a tensor that is part of an autograd graph.
     tensors = [*tensors_given(example), *filter(torch.is_tensor, attributes)]
     memo = {id(tensor): tensor.detach().clone() for tensor in tensors if not tensor.is_leaf or tensor.requires_grad}
-    if share_parameters:
-        memo |= {id(parameter): parameter for module in modules for parameter in module.parameters()}
+    memo |= ready
     try:
         if inspect.isfunction(model):
             return _rebound(model, copy.deepcopy(_named_by(model), memo)), copy.deepcopy(example, memo)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch.utils.weak import WeakIdKeyDictionary
+
+from scatterlab.programs.copying import parameters_of
 from scatterlab.programs.messages import Failed, StepReply
+from scatterlab.programs.parameter_files import are_any_stored, stored_copies
 from scatterlab.programs.pasted import Script
 from scatterlab.programs.places import Line, calling_lines, users_line
-from scatterlab.programs.scopes import Scope
+from scatterlab.programs.scopes import Scope, forget_unread_models, read_in_functions
 from scatterlab.programs.script_recording import ScriptRecorder, without_modes
 from scatterlab.programs.torch_model import TorchModel
 from scatterlab.programs.watching import OnCpu
+from scatterlab.workers.serve import give_back_memory
 
 
 class Stopped(BaseException):
@@ -44,14 +49,19 @@ class Journal:
     errors: dict[BaseException, Line] = field(default_factory=dict)
     #: Whether we are inside a call that is being watched. What that does inside is its own business.
     busy: bool = False
-    #: How much of the script's own memory has been copied, to be put back when its models are run again.
-    held_bytes: int = 0
     _calls: int = 0
 
     def __post_init__(self) -> None:
         self.recorder = ScriptRecorder(keeps_results=self.script.is_about_eager)
-        functions = (n for n in ast.walk(ast.parse(self.script.code)) if isinstance(n, ast.FunctionDef | ast.Lambda))
-        self._read = {node.id for function in functions for node in ast.walk(function) if isinstance(node, ast.Name)}
+        self._read = read_in_functions(self.script.code)
+        self._scopes: list[Scope] = []
+        #: Its keys are the script's own parameters, of the models that were copied.
+        self._parameters = WeakIdKeyDictionary()
+
+    @property
+    def held_bytes(self) -> int:
+        """How much of the script's own memory has been copied, to be put back when its models are run again."""
+        return sum(scope.byte_count for scope in self._scopes)
 
     def here(self) -> Line:
         return users_line(calling_lines()) or Line("", 0)
@@ -63,11 +73,25 @@ class Journal:
 
     def hold(self, model: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> TorchModel:
         """A copy of a model and its arguments as they are now, to be run after the script has ended."""
-        held = TorchModel(model, args, kwargs, options, as_it_is=True)
+        held = TorchModel(model, args, kwargs, options, self.store, as_it_is=True)
         scope = Scope(self.names, self._read, model)
-        held.scope = scope.restored
-        self.held_bytes += scope.byte_count
+        held.script_scope = scope.restored
+        self._scopes.append(scope)
+        self._parameters.update(dict.fromkeys(parameters_of(model)))
         return held
+
+    def set_models_aside(self) -> None:
+        """Once the script has ended, free its own large models, since only our copies of them are run again."""
+        if not are_any_stored():
+            return
+        forget_unread_models(self.names, self._read)
+        gc.collect()
+        # Others may still refer to these, as ONNX Script does to the last graph that it saw. So they move to a file.
+        left = [each for each in self._parameters if not any(scope.keeps(each) for scope in self._scopes)]
+        in_file = stored_copies(left, self.store)
+        for parameter in left:
+            parameter.data = in_file.get(id(parameter), parameter).data
+        give_back_memory()
 
     @contextlib.contextmanager
     def unwatched(self, *, counts_lines: bool = False) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 
 #: For isinstance, to which an empty tuple means no class at all.
 EXPORTED_PROGRAM: Any = getattr(getattr(torch, "export", None), "ExportedProgram", ())
+ONNX_PROGRAM: Any = getattr(torch.onnx, "ONNXProgram", ())
 
 
 def _is_dynamo_compiling() -> bool:

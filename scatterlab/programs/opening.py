@@ -139,7 +139,8 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
     from scatterlab.releases.packages import listed
 
     arguments, token = args if isinstance(args, tuple | list) else (args,), uuid.uuid4().hex
-    held = TorchModel(model, arguments, kwargs or {}, {"dynamic_shapes": dynamic_shapes}, as_it_is=False)
+    store, options = _new_store(), {"dynamic_shapes": dynamic_shapes}
+    held = TorchModel(model, arguments, kwargs or {}, options, store.folder, as_it_is=False)
     own_worker, stays_here = worker_for(held, token), False
 
     def ask_here(method: str, arguments: dict[str, Any]) -> Any:
@@ -161,7 +162,7 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
     def moved_to(need: Need) -> tuple[TorchProgram, None]:
         ask_there = functools.partial(ask_in, worker_for(held, token, environment_for(need).hosting))
         try:
-            moved = TorchProgram(program.name, ask_there, ask_there("record", {}))
+            moved = TorchProgram(program.name, ask_there, ask_there("record", {}), store)
         except RouteError as error:
             cause = str(error).partition(" Its last output")[0]
             reason = f"The live model cannot be moved to {listed(need.releases)} ({cause})."
@@ -182,7 +183,7 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
     with torch.random.fork_rng(devices=[]):
         reply = ask_here("record", {})
     notes = reply["notes"]
-    program = TorchProgram(getattr(model, "__name__", type(model).__name__), ask, reply)
+    program = TorchProgram(getattr(model, "__name__", type(model).__name__), ask, reply, store)
     program.moved_to = moved_to
     return program
 

@@ -2,26 +2,62 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import inspect
+import symtable
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 
 from scatterlab.programs import older_torch
 from scatterlab.programs.copying import modules_of
 from scatterlab.programs.recording import storage_of
 
+#: These hold weights, and nothing happens when one is deleted.
+_MODELS = (
+    *(torch.nn.Module, torch.optim.Optimizer, older_torch.EXPORTED_PROGRAM, older_torch.ONNX_PROGRAM),
+    *(onnx.ModelProto, onnxruntime.InferenceSession),
+)
+
+
+def read_in_functions(code: str) -> set[str]:
+    """The names that the script's functions take from outside, as variables or as the defaults of their parameters."""
+    read, tables = set[str](), list[symtable.SymbolTable]()
+    for statement in ast.parse(code).body:
+        # Each statement is compiled alone, and one that does not compile never runs.
+        with contextlib.suppress(SyntaxError):
+            tables += symtable.symtable(ast.unparse(statement), "script", "exec").get_children()
+        for parameters in (node for node in ast.walk(statement) if isinstance(node, ast.arguments)):
+            read |= {node.id for node in ast.walk(parameters) if isinstance(node, ast.Name)}
+    for table in tables:
+        read |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() or symbol.is_free()}
+        tables += table.get_children()
+    return read
+
+
+def forget_unread_models(names: dict[str, Any], read: set[str]) -> None:
+    """Delete the models and state dicts that no function of the script can reach by name."""
+    if not read.isdisjoint(("globals", "eval", "exec")):
+        return
+    for name in names.keys() - read:
+        value = names[name]
+        is_state_dict = isinstance(value, dict) and value and all(map(torch.is_tensor, value.values()))
+        if is_state_dict or isinstance(value, _MODELS):
+            del names[name]
+
 
 class Scope:
     """Objects are put back as they were in place, so that all who share one still do."""
 
-    def __init__(self, names: dict[str, Any], read_in_functions: set[str], model: Any) -> None:
+    def __init__(self, names: dict[str, Any], read: set[str], model: Any) -> None:
         self._names = names
-        self._values = {name: names[name] for name in read_in_functions & names.keys()}
+        self._values = {name: names[name] for name in read & names.keys()}
         self._cells = [(cell, cell.cell_contents) for cell in _cells_of(model)]
         #: Each container, array and tensor's memory that those values lead to, with a copy of its contents.
         self._contents: list[tuple[Any, Any]] = []
@@ -52,6 +88,10 @@ class Scope:
                 self._keep(member)
         elif isinstance(value, torch.nn.Module | types.SimpleNamespace) or type(value).__module__ == "__main__":
             self._keep(getattr(value, "__dict__", None))
+
+    def keeps(self, tensor: torch.Tensor) -> bool:
+        """Whether the script's functions can reach this tensor, or another that shares its memory."""
+        return id(storage_of(tensor)) in self._seen
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:

@@ -230,7 +230,7 @@ def _steps_of(run: _Run, name: str, untested: list[str]) -> list[Step]:
 def _torch_step(run: _Run, number: int, name: str, untested: list[str]) -> Step:
     reply = run.reply["steps"][number]
     program = TorchProgram(
-        name, lambda method, arguments: run.ask(number, method, arguments), reply["eager"], reply, run.store
+        name, lambda method, arguments: run.ask(number, method, arguments), reply["eager"], run.store, reply
     )
     program.code, program.on_cpu = _runnable_code(run), run.reply["on_cpu"]
     inputs = [reply["other_args"]] if "other_args" in reply else []

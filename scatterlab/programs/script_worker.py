@@ -76,15 +76,16 @@ def open_script(
         sessions.finish()
         # From here on, a compiled function that a model calls is no longer a step of the script.
         journal.busy = True
-        compiles.finish()
         _add_other_args(journal)
+        journal.set_models_aside()
+        compiles.finish()
         with tracing_lines(names["__file__"], ran):
             failures = _record_models(journal)
         _add_scatters(journal)
         for number, held in journal.models.items():
             if journal.steps[number]["kind"] == "export":
                 with contextlib.suppress(ScatterError):
-                    finish_export(journal.steps[number], held, journal.store)
+                    finish_export(journal.steps[number], held)
     _models[token] = journal.models
     failures = [*_sort_errors(journal, raised, folder), *failures]
     refused = any(call.problems for call in journal.recorder.calls)
@@ -143,7 +144,7 @@ def _add_scatters(journal: Journal) -> None:
             return [apply_in_torch(call, {n: tensors[prefix + n] for n in call.arrays}) for call, prefix in pairs]
 
         inputs = {p + name: to_tensor(array) for call, p in zip(calls, prefixes) for name, array in call.arrays.items()}
-        held = TorchModel(replay, (), inputs, {}, as_it_is=False)
+        held = TorchModel(replay, (), inputs, {}, journal.store, as_it_is=False)
         step["eager"] = held.record()
         for replayed, number in zip(step["eager"]["records"], numbers):
             original = recorder.records[number]

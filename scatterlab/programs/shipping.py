@@ -2,6 +2,7 @@
 
 torch's exporters rewind the random generators, swap warning filters and print from C++, so they must not run beside
 the user's own code. The bytes go only from this process to its own child, and are never stored or read from a file.
+A large model's parameters are not among them: the worker opens the file of plain numbers that already holds those.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import cloudpickle
 import torch
 
 from scatterlab.errors import UnavailableError
+from scatterlab.programs.parameter_files import open_parameter, places
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # cloudpickle keeps one list of the modules whose code it sends.
@@ -29,6 +31,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, torch.jit.ScriptModule):
             torch.jit.save(value, file := io.BytesIO())
             return torch.jit.load, (io.BytesIO(file.getvalue()),)
+        if isinstance(value, torch.nn.Parameter) and value in places:
+            return open_parameter, (places[value],)
         return super().reducer_override(value)
 
 

@@ -20,18 +20,19 @@ from scatterlab.calls.nesting import map_tensors, tensors_given, tensors_in
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import exporter_named
 from scatterlab.exporters.exported import Request
-from scatterlab.exporters.torch_export import ANY_SIZE, export_with_changes
+from scatterlab.exporters.torch_export import ANY_SIZE, export_to
 from scatterlab.programs import older_torch
 from scatterlab.programs.compiling import compare_compiled
-from scatterlab.programs.copying import copied, modules_of, state_of
+from scatterlab.programs.copying import copied, modules_of, parameters_of, state_of
 from scatterlab.programs.export_failures import explained
 from scatterlab.programs.messages import EagerReply, Pins
+from scatterlab.programs.parameter_files import stored_copies, unload_parameters
 from scatterlab.programs.probing import Pinner, Prober
 from scatterlab.programs.recording import ModelRecorder, storage_of
 from scatterlab.programs.signatures import Inputs, size_limits
+from scatterlab.programs.skeletons import scratch_file, skeleton_of
 from scatterlab.programs.watching import OnCpu
 from scatterlab.programs.widening import widened_feeds, widening_mode
-from scatterlab.providers.weights import stored
 
 _EVAL = torch.onnx.TrainingMode.EVAL
 
@@ -59,8 +60,10 @@ class _Flat(torch.nn.Module):
 
 
 class TorchModel:
-    def __init__(self, model: Any, args: Any, kwargs: Any, options: Mapping[str, Any], *, as_it_is: bool) -> None:
-        """`options` are those that torch.onnx.export was, or would be, given.
+    def __init__(
+        self, model: Any, args: Any, kwargs: Any, options: Mapping[str, Any], store: Path, *, as_it_is: bool
+    ) -> None:
+        """`options` are those that torch.onnx.export was, or would be, given. `store` is the folder of a Store.
 
         With `as_it_is`, the model itself is exported, as a script did. Otherwise a wrapper that takes tensors is.
         """
@@ -70,12 +73,13 @@ class TorchModel:
         self.untested: list[str] = []
         self.on_cpu = False
         #: Gives a context in which the model's code sees what it saw in its script.
-        self.scope: Callable[[], Any] = contextlib.nullcontext
+        self.script_scope: Callable[[], Any] = contextlib.nullcontext
         #: What its script gave torch.compile, which may hold functions and so cannot leave this process.
         self.compile_options: dict[str, Any] = {}
-        self._options, self._as_it_is = options, as_it_is
+        self._options, self._store, self._as_it_is = options, store, as_it_is
         wants_gradients = [tensor.requires_grad for tensor in tensors_given((tuple(args), dict(kwargs)))]
-        self._model, (args, kwargs) = copied(model, (tuple(args), dict(kwargs)), share_parameters=False)
+        in_file = stored_copies(parameters_of(model), store)
+        self._model, (args, kwargs) = copied(model, (tuple(args), dict(kwargs)), in_file)
         self.inputs = Inputs(self._model, args, kwargs, options)
         self._example, self.names = self.inputs.example, self.inputs.names
         self._tensors = tensors_given(self._example)
@@ -96,11 +100,21 @@ class TorchModel:
 
     def copy(self, feeds: Mapping[str, np.ndarray] | None = None, *, whole: bool = False) -> tuple[Any, Any]:
         """A model and its arguments to run, since running may change buffers, attributes and inputs."""
-        model, example = copied(self._model, self._example, share_parameters=not whole)
+        shared = {} if whole else {id(parameter): parameter for parameter in parameters_of(self._model)}
+        model, example = copied(self._model, self._example, shared)
         if feeds is not None:
             arrays = (feeds[name] for name in self.names)
             example = map_tensors(example, lambda tensor: to_tensor(next(arrays)).to(tensor.device))
         return model, example
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Around any use of the model. Afterwards its parameters make room for a runtime's copy of them."""
+        try:
+            with self.script_scope():
+                yield
+        finally:
+            unload_parameters()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -189,7 +203,7 @@ class TorchModel:
     def changes_as_code(self, request: dict[str, Any]) -> str:
         return keywords_literal(self._changes(Request(**request), Name("torch.export.Dim.AUTO"), wrapped=False))
 
-    def export(self, request: dict[str, Any], probed: bool, store: str, deep: bool = False) -> bytes:
+    def export(self, request: dict[str, Any], probed: bool, deep: bool = False) -> bytes:
         """With `probed`, what the Prober keeps follows the model's own outputs."""
         wrapped, options = probed or not self._as_it_is, dict(self._options)
         changes = self._changes(Request(**request), ANY_SIZE, wrapped)
@@ -203,11 +217,12 @@ class TorchModel:
                 args, kwargs = tuple(tensors_given((args, kwargs))), {}
                 names = (f"output_{number}" for number in range(self._output_count))
                 options["output_names"] = [f"{name}_" if name in self.names else name for name in names]
-            try:
-                exported = export_with_changes(model, args, kwargs or None, options, changes)
-            except Exception as error:
-                raise explained(error) from None
-            return stored(exported, Path(store)).SerializeToString()
+            with scratch_file(self._store) as file:
+                try:
+                    program = export_to(str(file), model, args, kwargs or None, options, changes)
+                except Exception as error:
+                    raise explained(error) from None
+                return skeleton_of(program, file, self._store).SerializeToString()
 
     @contextlib.contextmanager
     def _preserving(self) -> Iterator[None]:

@@ -41,11 +41,9 @@ class Eager(Example):
 
 
 class TorchProgram(Program):
-    def __init__(
-        self, name: str, ask: Ask, reply: EagerReply, step: StepReply | None = None, store: Store | None = None
-    ) -> None:
-        """`step` is what a script did with the model, and `store` has the weights of that step's export."""
-        self._store = store or Store()
+    def __init__(self, name: str, ask: Ask, reply: EagerReply, store: Store, step: StepReply | None = None) -> None:
+        """`store` keeps the weights of a large model and of its exports. `step` is what a script did with the model."""
+        self._store = store
         self.name, self.ask, self.step = name, ask, step or StepReply()
         self.eager, self.dtypes, self.free_axes = Eager(reply), reply["dtypes"], reply["free_axes"]
         self.calls, self.notes, self.numbers = self.eager.calls, reply["notes"], reply["numbers"]
@@ -138,10 +136,7 @@ class TorchProgram(Program):
             model = onnx.load_from_string(self.step["model"])
         else:
             model = onnx.load_from_string(
-                self.ask(
-                    "export",
-                    {"request": vars(request), "probed": probed, "deep": deep, "store": str(self._store.folder)},
-                )
+                self.ask("export", {"request": vars(request), "probed": probed, "deep": deep})
             )
         name_nodes(model)
         return Exported(model, self.feeds_for(model, feeds), request=request)

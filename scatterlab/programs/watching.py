@@ -60,6 +60,12 @@ class Watcher(torch.overrides.TorchFunctionMode):
         self._reads: collections.deque[_Read] = collections.deque(maxlen=32)
         self._views: collections.deque[tuple[torch.Tensor, torch.Tensor]] = collections.deque(maxlen=32)
 
+    def __exit__(self, *raised: Any) -> None:
+        # One small view may keep a whole checkpoint in memory.
+        self._reads.clear()
+        self._views.clear()
+        super().__exit__(*raised)
+
     def under(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """The tensor that the code took this view of. torch's own `_base` may be one that the code never saw."""
         return next((base for view, base in reversed(self._views) if view is tensor), None)

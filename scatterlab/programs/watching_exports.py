@@ -26,9 +26,9 @@ from scatterlab.programs.export_failures import explained
 from scatterlab.programs.journal import Journal
 from scatterlab.programs.messages import StepReply
 from scatterlab.programs.places import Line
+from scatterlab.programs.skeletons import skeleton_of
 from scatterlab.programs.torch_model import TorchModel
-from scatterlab.providers.models import fed_inputs, open_model, opset_of
-from scatterlab.providers.weights import stored
+from scatterlab.providers.models import fed_inputs, opset_of
 
 #: Signs that some lines run only while the model is being exported.
 _ONLY_IN_EXPORTS = re.compile(r"is_in_onnx_export|is_tracing|is_exporting|is_compiling|symbolic|translation_table")
@@ -168,19 +168,17 @@ def _held(journal: Journal, given: Mapping[str, Any]) -> TorchModel:
 
 
 def _keep_model(step: StepReply, program: Any, file: Any, store: Path) -> None:
-    if program is not None:
-        step["model"] = stored(program.model_proto, store).SerializeToString()
-    elif isinstance(file, io.BytesIO):
-        step["model"] = stored(onnx.load_from_string(file.getvalue()), store).SerializeToString()
+    if program is not None or isinstance(file, io.BytesIO):
+        step["model"] = skeleton_of(program, file, store).SerializeToString()
     elif isinstance(
         path := file if isinstance(file, str | os.PathLike) else getattr(file, "name", None), str | os.PathLike
     ):
         # A file object may not have been flushed yet. The model is then exported again when it is judged.
         with contextlib.suppress(ScatterError):
-            step["model"] = open_model(path, store=store).SerializeToString()
+            step["model"] = skeleton_of(None, path, store).SerializeToString()
 
 
-def finish_export(step: StepReply, held: TorchModel, store: Path) -> None:
+def finish_export(step: StepReply, held: TorchModel) -> None:
     """Once the script has ended, work out the opset that it got, and which input of its graph is which."""
     model = onnx.load_from_string(step["model"]) if "model" in step else None
     if "opset" not in step:
@@ -192,7 +190,7 @@ def finish_export(step: StepReply, held: TorchModel, store: Path) -> None:
     ours = next((names for names in (held.inputs.traced_names, held.names) if len(names) == len(theirs)), None)
     if held.inputs.traced and len(theirs) != len(held.inputs.traced_names):
         # A trace drops the inputs that it did not use. Only an export with names shows which those are.
-        named = held.export(vars(Request(torchscript.EXPORTER.name, step["opset"])), probed=False, store=str(store))
+        named = held.export(vars(Request(torchscript.EXPORTER.name, step["opset"])), probed=False)
         ours = [entry.name for entry in fed_inputs(onnx.load_from_string(named))]
     if ours is not None and len(ours) == len(theirs):
         step["input_names"] = dict(zip(theirs, ours))

@@ -304,6 +304,7 @@ class SessionWatcher:
 
     def finish(self) -> None:
         """A model that was never run is judged as it stands too, if it was saved or was the last to be made."""
+        self._known.clear()
         for number, (fingerprint, version) in enumerate(self._versions.items(), 1):
             if version.was_saved or number == len(self._versions):
                 place = version.where.rpartition("before ")[2].removeprefix("at ").partition(" (")[0]

@@ -101,19 +101,26 @@ def _as_raw(tensor: onnx.TensorProto) -> bytes:
         raise ScatterError(f"The tensor {tensor.name!r} is damaged: {error}.") from None
 
 
-def _put(tensor: onnx.TensorProto, content: bytes | memoryview, folder: Path) -> None:
-    # Named by its content, a tensor is stored once however many exports hold it.
-    path = folder / f"{folder.name}.{hashlib.sha256(content).hexdigest()[:32]}"
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Around writes to a store's folder, which this makes if it is not there yet."""
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        if not path.exists():
-            draft = path.with_name(uuid.uuid4().hex)
-            draft.write_bytes(content)
-            draft.replace(path)
+        yield
     except OSError as error:
         raise ScatterError(
             f"The model's weights cannot be kept in {folder.parent}: {error.strerror}. Set TMPDIR to another folder."
         ) from None
+
+
+def _put(tensor: onnx.TensorProto, content: bytes | memoryview, folder: Path) -> None:
+    # Named by its content, a tensor is stored once however many exports hold it.
+    path = folder / f"{folder.name}.{hashlib.sha256(content).hexdigest()[:32]}"
+    with writing_to(folder):
+        if not path.exists():
+            draft = path.with_name(uuid.uuid4().hex)
+            draft.write_bytes(content)
+            draft.replace(path)
     emptied = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
     emptied.metadata_props.extend(tensor.metadata_props)
     tensor.CopyFrom(emptied)

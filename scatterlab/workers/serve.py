@@ -98,10 +98,10 @@ def answer(module: types.ModuleType, request: Request, channel: Channel, folder:
     except BaseException as error:
         channel.send({"number": request["number"], **_failure(error)})
     if time.monotonic() - started > _LONG_REQUEST_SECONDS:
-        _give_back_memory()
+        give_back_memory()
 
 
-def _give_back_memory() -> None:
+def give_back_memory() -> None:
     """GNU's allocator keeps what is freed, so an idle worker would stay as large as the last model that it ran."""
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
