@@ -36,6 +36,11 @@ def float_info(dtype: np.dtype) -> Any:
     return ml_dtypes.finfo(dtype)
 
 
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    """The lowest and the highest value of an integer dtype, or of bool."""
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def widened(dtype: np.dtype) -> np.dtype:
     """The dtype in which torch does arithmetic on this one."""
     return np.dtype("float32") if is_half(dtype) else dtype
@@ -53,9 +58,7 @@ def identity(combine: str, dtype: np.dtype) -> np.ndarray:
     """The value that changes nothing when combined, as a 0-d array."""
     if combine in ("add", "mul"):
         return np.array(combine == "mul", dtype)
-    if dtype.kind == "b":
-        return np.array(combine == "min")
-    lowest, highest = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    lowest, highest = (-np.inf, np.inf) if is_float(dtype) else integer_range(dtype)
     return np.array(lowest if combine == "max" else highest, dtype)
 
 

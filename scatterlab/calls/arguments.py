@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scatterlab.calls.operation import Operation, Parameter
-from scatterlab.dtypes import DTYPES, cast, dtype_named, is_float
+from scatterlab.dtypes import DTYPES, cast, dtype_named, integer_range, is_float
 from scatterlab.errors import ScatterError
 from scatterlab.kernels import dispatch
 from scatterlab.resource_limits import check_array
@@ -231,7 +231,7 @@ def array_from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) ->
         )
     if is_float(dtype):
         return cast(array, dtype)
-    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    lowest, highest = integer_range(dtype)
     fits = (array >= lowest) & (array < highest + 1) & (np.trunc(array) == array)
     if not fits.all():
         position = tuple(int(place) for place in np.argwhere(~fits)[0])

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from scatterlab.calls.arguments import Scalar, element
-from scatterlab.dtypes import DTYPES, cast, dtype_named, is_float
+from scatterlab.dtypes import DTYPES, cast, dtype_named, integer_range, is_float
 from scatterlab.editor.spreadsheets import number_in_cell, plain_number, quoted, rows_of, without_digit_spaces
 from scatterlab.errors import ScatterError
 
@@ -142,7 +142,7 @@ def _rectangular(nested: Any) -> np.ndarray:
 
 def as_dtype(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Python numbers in a dtype. Floats are rounded, but not to zero or infinity, and any other loss is refused."""
-    lowest, highest = (0, 1) if dtype.kind == "b" else (-1e308, 1e308) if is_float(dtype) else _limits(dtype)
+    lowest, highest = (-1e308, 1e308) if is_float(dtype) else integer_range(dtype)
 
     def refuse_cell(offset: int) -> None:
         label = element(name, tuple(map(int, np.unravel_index(offset, values.shape))))
@@ -161,10 +161,6 @@ def as_dtype(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if lost.any():
         refuse_cell(int(lost.argmax()))
     return narrow
-
-
-def _limits(dtype: np.dtype) -> tuple[int, int]:
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 def natural_dtype(values: np.ndarray) -> np.dtype:
