@@ -234,7 +234,7 @@ def array_from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) ->
     lowest, highest = integer_range(dtype)
     fits = (array >= lowest) & (array < highest + 1) & (np.trunc(array) == array)
     if not fits.all():
-        position = tuple(int(place) for place in np.argwhere(~fits)[0])
+        position = tuple(np.argwhere(~fits)[0])
         raise ScatterError(
             f"{element(name, position)} is {array[position]}, which the data's dtype, {dtype}, cannot hold. "
             "Change the value, or give the data another dtype."
@@ -243,6 +243,6 @@ def array_from_list(name: str, value: Any, kind: str, dtype: np.dtype | None) ->
     return np.array(value, dtype)
 
 
-def element(name: str, position: tuple[int, ...]) -> str:
+def element(name: str, position: tuple[int | np.integer, ...]) -> str:
     """`index[1, 0]`, or just the name for a 0-d array."""
     return f"{name}[{', '.join(map(str, position))}]" if position else name

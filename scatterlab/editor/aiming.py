@@ -23,7 +23,7 @@ def aim(call: Call, source: int, cell: int) -> Call:
     writes = writes_of(call)
     if not (0 <= source < writes.source.size and 0 <= cell < writes.data.size):
         raise ScatterError("The call no longer has this cell.")
-    label = _label(writes.source_name, array_of(call, writes.source_name).shape, source)
+    label = element(writes.source_name, np.unravel_index(source, array_of(call, writes.source_name).shape))
     numbers = writes.source_addressing.numbers_at(writes.grid, source)
     if numbers.size == 0:
         chooser = " or ".join(writes.indices) or "the selection"
@@ -39,12 +39,8 @@ def aim(call: Call, source: int, cell: int) -> Call:
     for proposal in _proposals(call, writes, numbers[best : best + 1], reached[best], wanted):
         if _lands(proposal, source, cell):
             return proposal
-    goal = _label("out", writes.data.shape, cell)
+    goal = element("out", np.unravel_index(cell, writes.data.shape))
     raise ScatterError(f"{label} cannot reach {goal}. {_reason(call, writes, reached[best], wanted)}")
-
-
-def _label(name: str, shape: tuple[int, ...], offset: int) -> str:
-    return element(name, tuple(map(int, np.unravel_index(offset, shape))))
 
 
 def _lands(call: Call, source: int, cell: int) -> bool:

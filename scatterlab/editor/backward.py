@@ -63,7 +63,7 @@ class BackwardScene(Scene):
         return scene | {"isBackward": True, "order": None}
 
     def _label(self, name: str, offset: int) -> str:
-        position = tuple(map(int, np.unravel_index(offset, self.arrays[name].shape)))
+        position = np.unravel_index(offset, self.arrays[name].shape)
         return element(f"{'out' if name == RESULT else name}.grad", position)
 
     def _share(self, weight: float, cell: int) -> str:

@@ -145,7 +145,7 @@ def as_dtype(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     lowest, highest = (-1e308, 1e308) if is_float(dtype) else integer_range(dtype)
 
     def refuse_cell(offset: int) -> None:
-        label = element(name, tuple(map(int, np.unravel_index(offset, values.shape))))
+        label = element(name, np.unravel_index(offset, values.shape))
         shown = text if len(text := str(values.flat[offset])) < 30 else "this number"
         raise ScatterError(f"{label} cannot be {shown}, which {dtype} cannot hold. Change it, or the dtype.")
 

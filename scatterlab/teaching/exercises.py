@@ -112,7 +112,7 @@ class Question:
         if slash:
             refuse(None if parse_number(bottom) else "This fraction divides by 0. Write inf or nan.")
             value /= parse_number(bottom)
-        label = element(name, tuple(map(int, np.unravel_index(offset, array.shape))))
+        label = element(name, np.unravel_index(offset, array.shape))
         array.reshape(-1)[offset] = as_dtype(label, np.array(value, object), array.dtype)
         return sheet | {name: array}
 

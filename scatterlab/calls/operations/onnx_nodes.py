@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from scatterlab.calls import rules
-from scatterlab.calls.arguments import ArrayLike, element
+from scatterlab.calls.arguments import ArrayLike
 from scatterlab.calls.call import Call
 from scatterlab.calls.drawing import Draw
 from scatterlab.calls.operation import DATA, INDEX, INTEGER, SOURCE, Operation, Parameter, choice, define
@@ -177,7 +177,7 @@ def _plan_cache(
     elif (outside := np.flatnonzero((starts < 0) | (starts > room - length))).size:
         item = outside[0]
         refuse(
-            f"{element('write_indices', (int(item),))} is {starts[item]}, but {length} positions must fit in {room} "
+            f"write_indices[{item}] is {starts[item]}, but {length} positions must fit in {room} "
             f'from there (valid: 0 to {room - length}). Use mode="circular" to wrap around.'
         )
     positions = (placed(starts, 0, len(shape)) + placed(np.arange(length), axis, len(shape))) % max(room, 1)
