@@ -12,7 +12,7 @@ import numpy as np
 
 from scatterlab.errors import ScatterError
 from scatterlab.kernels import orders
-from scatterlab.kernels.writes import Addressing, Lookup, Shape, Writes, flat_offsets
+from scatterlab.kernels.writes import Addressing, Lookup, Shape, Writes
 from scatterlab.markup import html_table
 
 Position = tuple[int, ...]
@@ -108,10 +108,7 @@ class Trace(Sequence[Write]):
     @property
     def unread(self) -> list[Position]:
         """The source elements that no write reads."""
-        unread = np.ones(self._writes.source.size, bool)
-        for block in self._writes.blocks():
-            unread[flat_offsets(self._writes.source_addressing, block)] = False
-        return _positions(unread.reshape(self._shapes[self._writes.source_name]))
+        return _positions(self._writes.unread.reshape(self._shapes[self._writes.source_name]))
 
     @cached_property
     def order_dependent(self) -> bool:

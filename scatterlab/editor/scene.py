@@ -124,7 +124,7 @@ class Scene:
         if views[RESULT]["heat"]:
             views[RESULT] |= landing_map(self._trace.counts, windows[RESULT])
         source = self._writes.source_name
-        views[source]["unread"] = seen[source][self._unread[seen[source]]].tolist()
+        views[source]["unread"] = seen[source][self._writes.unread[seen[source]]].tolist()
         writes = [
             {
                 "step": step,
@@ -257,13 +257,6 @@ class Scene:
         }
 
     @cached_property
-    def _unread(self) -> np.ndarray:
-        unread = np.ones(self._writes.source.size, bool)
-        for block in self._writes.blocks():
-            unread[self._writes.source_addressing.offsets_in(block)] = False
-        return unread
-
-    @cached_property
     def _summary(self) -> dict[str, Any]:
         trace, result = self._trace, self.arrays[RESULT]
         reached = int(np.count_nonzero(trace.counts))
@@ -275,7 +268,7 @@ class Scene:
         return {
             "collisions": collisions,
             "untouched": result.size - reached,
-            "unread": int(np.count_nonzero(self._unread)),
+            "unread": int(np.count_nonzero(self._writes.unread)),
             "order": order,
             "changed": changed,
         }

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -231,6 +232,14 @@ class Writes:
         """The flat offset and the value of each write in a block, in order."""
         targets = self.targets_in(block)
         return targets, self._values(targets, flat_offsets(self.source_addressing, block))
+
+    @cached_property
+    def unread(self) -> np.ndarray:
+        """For each flat element of the source, whether no write reads it."""
+        unread = np.ones(self.source.size, bool)
+        for block in self.blocks():
+            unread[self.source_addressing.offsets_in(block)] = False
+        return unread
 
     def without_update(self) -> Writes:
         """The same writes with their values worked out, so that making them no longer reads the data."""
