@@ -9,9 +9,9 @@ from typing import Any, Literal
 from scatterlab.errors import refuse
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
-    """What one member of a key does."""
+    """What one member of a key does. Terms are compared by identity, since they hold arrays."""
 
     #: "pick" takes one position and drops the axis. "new" is None. An "index" or a "mask" is an advanced index.
     kind: Literal["slice", "pick", "new", "index", "mask"]

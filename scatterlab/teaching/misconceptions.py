@@ -264,7 +264,7 @@ def _axes_to_front(call: Call) -> Guesses:
     grid = writes_of(call.replace(**single)).grid
     block = list(range(len(grid) - len(layout.kept)))
     for which, term in (("first", layout.advanced[0]), ("last", layout.advanced[-1])):
-        place = sum(kept.kind in ("slice", "new") for kept in _before(layout.terms, term))
+        place = sum(kept.kind in ("slice", "new") for kept in layout.terms[: layout.terms.index(term)])
         if place == layout.block_at:
             continue
         belief = f"the index arrays' axes stayed where the {which} of them stands"
@@ -277,11 +277,6 @@ def _axes_to_front(call: Call) -> Guesses:
             yield belief, _result(call, **{name: moved})
         else:
             yield belief, REFUSED
-
-
-def _before(terms: tuple[Any, ...], last: Any) -> tuple[Any, ...]:
-    # By identity, since terms hold arrays.
-    return terms[: next(place for place, term in enumerate(terms) if term is last)]
 
 
 def _tuple_depth(call: Call) -> Guesses:
