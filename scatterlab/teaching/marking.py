@@ -69,7 +69,7 @@ def mark(call: Call, answer: Any, *, ask: str = "result", only: bool | None = No
     if found.shape != expected.shape:
         return Mark(False, f"The answer has shape {found.shape}, but the result has {expected.shape}.")
     found = _in_full(found, expected)
-    cells = _positions(wrong_cells(call, found))
+    cells = wrong_cells(call, found)
     if not cells:
         return _mark_claim(call, found, only)
     beliefs = _explaining(call, found)
@@ -119,7 +119,7 @@ def _mark_index(attempt: Call, wanted: np.ndarray) -> Mark:
         return Mark(False, message, _explaining(attempt, wanted))
     if attempt.result().shape != wanted.shape:
         return Mark(False, "With that, the result has another shape.", _explaining(attempt, wanted))
-    cells = _positions(wrong_cells(attempt, wanted))
+    cells = wrong_cells(attempt, wanted)
     if not cells:
         caveat = f" {_OTHER_ORDERS}" if attempt.trace().order_dependent else ""
         return Mark(True, f"That gives the result.{caveat}")
@@ -162,10 +162,6 @@ def _in_full(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def _authority(call: Call) -> str:
     return "ONNX" if definition_of(call).node else "torch"
-
-
-def _positions(cells: np.ndarray) -> tuple[tuple[int, ...], ...]:
-    return tuple(map(tuple, cells.tolist()))
 
 
 def _counted(cells: tuple[Any, ...]) -> str:

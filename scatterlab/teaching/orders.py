@@ -11,21 +11,21 @@ from scatterlab.calls.call import Call, writes_of
 from scatterlab.dtypes import cast, identity, same_values
 from scatterlab.kernels import reference
 from scatterlab.kernels.writes import COMBINERS, Writes
-from scatterlab.verdicts.judge import judge, positions_of
+from scatterlab.verdicts.judge import judge
 
 #: Past this many partial results for one cell, the search stops and the judge's bound decides.
 _MOST_STATES = 20_000
 
 
-def wrong_cells(call: Call, found: np.ndarray) -> np.ndarray:
-    """One row of coordinates for each cell that holds what no order gives. `found` has the result's shape and dtype."""
+def wrong_cells(call: Call, found: np.ndarray) -> tuple[tuple[int, ...], ...]:
+    """The position of each cell that holds what no order gives. `found` has the result's shape and dtype."""
     writes, beyond = writes_of(call), judge(call, found).wrong_cells
     is_wrong = np.zeros(found.shape, bool)
     is_wrong[tuple(beyond.T) if found.ndim else ()] = len(beyond) > 0
     for cell in np.flatnonzero(~same_values(found, call.result()) & ~is_wrong).tolist():
         endings = _endings(writes, cell)
         is_wrong.flat[cell] = endings is not None and not same_values(endings, found.reshape(-1)[cell : cell + 1]).any()
-    return positions_of(np.flatnonzero(is_wrong), found.shape)
+    return tuple(map(tuple, np.argwhere(is_wrong).tolist()))
 
 
 def _endings(writes: Writes, cell: int) -> np.ndarray | None:
