@@ -10,8 +10,9 @@ import numpy as np
 from scatterlab.calls.arguments import map_arrays
 from scatterlab.calls.call import Call, definition_of, split_arguments, writes_of
 from scatterlab.calls.literals import Name, array_literal, key_literal, literal, with_imports
+from scatterlab.calls.rules import choice_problem
 from scatterlab.dtypes import identity, is_float, plain
-from scatterlab.errors import ScatterError
+from scatterlab.errors import ScatterError, refuse
 from scatterlab.kernels.writes import COMBINERS, Addressing, Along, Lookup, Writes
 
 _TORCH_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -19,8 +20,7 @@ _TORCH_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 def to_code(call: Call, library: str) -> str:
     bodies = {"scatterlab": _scatterlab_lines, "torch": torch_lines, "numpy": _numpy_lines}
-    if library not in bodies:
-        raise ScatterError(f"library is {library!r}, but must be one of {', '.join(map(repr, bodies))}.")
+    refuse(choice_problem("library", library, list(bodies)))
     return with_imports([*array_lines(call, "torch" if library == "torch" else "np"), "", *bodies[library](call)])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from scatterlab.calls.arguments import map_arrays
 from scatterlab.calls.call import Call
-from scatterlab.calls.literals import Name, key_literal, literal
+from scatterlab.calls.literals import Name, key_literal, keywords_literal
 from scatterlab.dtypes import plain
 from scatterlab.markup import html_cell, html_rows
 
@@ -24,7 +24,7 @@ def call_text(call: Call) -> str:
     values = map_arrays(call.arguments, lambda name, array: Name(array_summary(array)))
     if "key" in values:
         values["key"] = Name(f"[{key_literal(values['key'])}]")
-    text = f"{call.operation}({', '.join(f'{name}={literal(value)}' for name, value in values.items())})"
+    text = f"{call.operation}({keywords_literal(values)})"
     return text + (" (invalid)" if call.problems else "") + (f" at {call.origin}" if call.origin else "")
 
 

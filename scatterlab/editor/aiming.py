@@ -8,8 +8,8 @@ import numpy as np
 
 from scatterlab.calls.arguments import element
 from scatterlab.calls.call import Call, definition_of, writes_of
+from scatterlab.calls.keys import is_mask
 from scatterlab.editor.editing import array_of, with_arrays
-from scatterlab.editor.scene import role_of
 from scatterlab.errors import ScatterError
 from scatterlab.kernels.writes import Along, Lookup, Writes
 
@@ -61,7 +61,7 @@ def _proposals(call: Call, writes: Writes, number: np.ndarray, now: np.ndarray, 
         for axis in axes:
             if now[axis] != wanted[axis]:
                 flat[entry * len(axes) + axis if writes.tuples else entry] = wanted[axis]
-        if _is_mask(call, name):
+        if is_mask(arrays[name]):
             goal = _mask_offset(writes, arrays[name].shape, name, wanted)
             flat[[entry, goal]] = flat[[goal, entry]]
         elif not axes and shifts and not writes.tuples:
@@ -74,10 +74,6 @@ def _proposals(call: Call, writes: Writes, number: np.ndarray, now: np.ndarray, 
         if parameter.kind == "integer" and not name.startswith(("dim", "axis", "step")):
             for shift in (*shifts, *(-shift for shift in shifts), sum(shifts), shifts[-1] - shifts[0]):
                 yield call.replace(check=False, **{name: (call.arguments[name] or 0) + shift})
-
-
-def _is_mask(call: Call, name: str) -> bool:
-    return role_of(call, name) == "mask" or call.arrays[name].dtype == np.uint8
 
 
 def _mask_offset(writes: Writes, shape: tuple[int, ...], name: str, wanted: np.ndarray) -> int:
@@ -104,6 +100,6 @@ def _reason(call: Call, writes: Writes, now: np.ndarray, wanted: np.ndarray) -> 
             f"{' with '.join(writes.indices)} chooses {chooses}. "
             f"Along axis {stuck[0]} it comes from {origin}, and stays {now[stuck[0]]}."
         )
-    if any(_is_mask(call, name) for name in writes.indices):
+    if any(is_mask(call.arrays[name]) for name in writes.indices):
         return "A mask hands out the source's elements in order, so one cannot pass another or share its cell."
     return f"The elements that share its entry of {' and '.join(writes.indices)} would move too, and leave the data."
