@@ -25,8 +25,7 @@ def form_of(call: Call, names: Sequence[str] = ()) -> dict[str, Any]:
         elif parameter.kind in ("integer", "number", "flag"):
             fields.append(field | {"text": str(value)})
         elif parameter.optional:
-            choices = dict.fromkeys(("None", "array"))
-            fields.append(field | {"text": "None" if value is None else "array", "choices": list(choices)})
+            fields.append(field | {"text": "None" if value is None else "array", "choices": ["None", "array"]})
     return {
         "operation": call.operation,
         "summary": (definition.builder.__doc__ or "").split("\n")[0],

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from scatterlab.calls.arguments import element, is_tensor
+from scatterlab.calls.arguments import element
 from scatterlab.calls.call import Call, definition_of, writes_of
 from scatterlab.calls.code import torch_lines
 from scatterlab.calls.display import arrays_html
@@ -98,7 +98,7 @@ class Question:
             return {name: arrays[name] for name in self.unknowns}
         given = answer[RESULT]
         # Only the values are asked for, so the answer takes the data's dtype.
-        values = np.array(given.tolist() if is_tensor(given) or hasattr(given, "dtype") else given, object)
+        values = np.array(given.tolist() if hasattr(given, "dtype") else given, object)
         if not all(isinstance(value, int | float | np.number | np.bool_) for value in values.flat):
             raise ScatterError("The answer must be a rectangular list of numbers, an array, or REFUSED.")
         return {RESULT: as_dtype(RESULT, values.reshape(getattr(given, "shape", values.shape)), self.call.data.dtype)}
