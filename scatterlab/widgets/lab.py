@@ -8,7 +8,6 @@ import ipywidgets
 import traitlets
 
 from scatterlab.calls.call import Call
-from scatterlab.editor.presets import opening_call
 from scatterlab.editor.sharing import share_text
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTER_NAMES
@@ -55,7 +54,7 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         #: Where its last edit is kept, what it opened with, and that edit. None until it is displayed in a cell.
         self._place: Place | None = None
         self._unedited = self._kept = Kept()
-        super().__init__(subject=opening_call() if subject is None else subject, **traits)
+        super().__init__(subject=subject, **traits)
         subject, route = self.subject, self._route_traits() | {"step": self.step}
         self._verdicts = VerdictPane(subject, _lock=self._lock, **route)
         self._writes = CallPane(subject, _lock=self._lock, layout={"flex": "1 1 100%", "min_width": "0"})

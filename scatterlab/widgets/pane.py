@@ -99,7 +99,7 @@ class Pane(Widget, HasSubject):
     _settings = traitlets.Dict()
 
     def __init__(self, subject: Any = None, **traits: Any) -> None:
-        super().__init__(subject=opening_call() if subject is None else subject, **traits)
+        super().__init__(subject=subject, **traits)
         self._prepare()
         self.observe(self._changed, list(self._inputs))
         self._changed(None)
