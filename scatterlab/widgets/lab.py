@@ -29,6 +29,7 @@ from scatterlab.widgets.verdict_pane import AXES, VerdictPane
 
 #: A larger call, or a longer report, would bloat the notebook that keeps it.
 _MOST_KEPT_BYTES = 2**20
+_FULL_WIDTH = {"flex": "1 1 100%", "min_width": "0"}
 
 
 class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
@@ -57,14 +58,12 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         super().__init__(subject=subject, **traits)
         subject, route = self.subject, self._route_traits() | {"step": self.step}
         self._verdicts = VerdictPane(subject, _lock=self._lock, **route)
-        self._writes = CallPane(subject, _lock=self._lock, layout={"flex": "1 1 100%", "min_width": "0"})
+        self._writes = CallPane(subject, _lock=self._lock, layout=_FULL_WIDTH)
         self._graph = GraphPane(subject, _lock=self._lock, **route, layout={"flex": "1 1 420px", "min_width": "0"})
         self._code = CodePane(subject, _lock=self._lock, layout={"flex": "1 1 auto"})
-        self._program = ProgramPane(subject, _lock=self._lock, **route, layout={"flex": "1 1 100%", "min_width": "0"})
-        self._audit = AuditPane(
-            subject, _lock=self._lock, step=self.step, layout={"flex": "1 1 100%", "min_width": "0"}
-        )
-        self._releases = ReleasePane(subject, _lock=self._lock, **route, layout={"flex": "1 1 100%", "min_width": "0"})
+        self._program = ProgramPane(subject, _lock=self._lock, **route, layout=_FULL_WIDTH)
+        self._audit = AuditPane(subject, _lock=self._lock, step=self.step, layout=_FULL_WIDTH)
+        self._releases = ReleasePane(subject, _lock=self._lock, **route, layout=_FULL_WIDTH)
         side = ipywidgets.VBox([self._verdicts, self._code], layout={"flex": "1 1 340px", "min_width": "0"})
         panes = [self._verdicts, self._writes, self._graph, self._code, self._program, self._audit, self._releases]
         self._parts = [*panes, side, side.layout, self.layout]
