@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,10 +46,10 @@ def simpler_calls(call: Call, wrong_cell: Sequence[int] | None) -> Iterator[Call
     limit = complexity(call)
     steps = (_focused(call, wrong_cell), _cuts(call), _lower_ranks(call), _plainer(call), _plainer_values(call))
     for arguments in itertools.chain(*steps):
-        for candidate in _valid(call, arguments):
-            # Empty arrays have bugs of their own, which often fail with the same words.
-            if complexity(candidate) < limit and _empty_arrays(candidate) <= _empty_arrays(call):
-                yield candidate
+        candidate = _valid(call, arguments)
+        # Empty arrays have bugs of their own, which often fail with the same words.
+        if candidate and complexity(candidate) < limit and _empty_arrays(candidate) <= _empty_arrays(call):
+            yield candidate
 
 
 def _empty_arrays(call: Call) -> int:
@@ -63,28 +63,25 @@ def _build(call: Call, arguments: dict[str, Any]) -> Call | None:
         return None
 
 
-def _valid(call: Call, arguments: dict[str, Any]) -> Iterator[Call]:
+def _valid(call: Call, arguments: dict[str, Any]) -> Call | None:
     """The call with these arguments, with its source trimmed if that is what it takes."""
     if candidate := _build(call, arguments):
-        yield candidate
-        return
+        return candidate
     name = writes_of(call).source_name
     source = arguments[name]
     for axis, size in enumerate(np.shape(source)):
         for length in dict.fromkeys(n for n in (size - 1, size // 2, (size + 1) // 2, 3, 2, 1) if 0 < n < size):
             if candidate := _build(call, arguments | {name: source.take(range(length), axis)}):
-                yield candidate
-                return
+                return candidate
+    return None
 
 
-def _changed(arguments: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def _changed(arguments: Any, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return map_arrays(arguments, lambda name, array: np.asarray(arrays.get(name, array)))
 
 
-def _taken(
-    call: Call, group: Group, positions: Any, arrays: dict[str, np.ndarray] | None = None
-) -> dict[str, np.ndarray]:
-    arrays = dict(arrays or call.arrays)
+def _taken(arrays: Mapping[str, np.ndarray], group: Group, positions: Any) -> dict[str, np.ndarray]:
+    arrays = dict(arrays)
     for name, axis in group:
         arrays[name] = arrays[name].take(positions[positions < arrays[name].shape[axis]], axis)
     return arrays
@@ -110,10 +107,10 @@ def _focused(call: Call, wrong_cell: Sequence[int] | None) -> Iterator[dict[str,
         cell = int(np.ravel_multi_index(tuple(wrong_cell), writes.data.shape)) if writes.data.ndim else 0
         numbers = writes.target.numbers_at(writes.grid, cell)
         if numbers.size:
-            positions, focused = np.unravel_index(numbers, writes.grid), None
+            positions, focused = np.unravel_index(numbers, writes.grid), arrays
             for axis, group in _grid_groups(call).items():
-                focused = _taken(call, group, np.unique(positions[axis]), focused)
-            yield _changed(call.arguments, focused or {})
+                focused = _taken(focused, group, np.unique(positions[axis]))
+            yield _changed(call.arguments, focused)
     if writes.target.view != call.data.shape:
         return
     for axis, part in enumerate(writes.target.coordinates):
@@ -150,7 +147,7 @@ def _cuts(call: Call) -> Iterator[dict[str, Any]]:
             else:
                 kept = [np.delete(every, position) for position in every[::-1]] if 1 < every.size <= 8 else []
             for positions in kept if every.size > 1 else ():
-                cut = _changed(call.arguments, _taken(call, group, positions))
+                cut = _changed(call.arguments, _taken(arrays, group, positions))
                 yield cut
                 yield _reindexed(call, cut)
 
