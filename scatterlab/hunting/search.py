@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -83,7 +82,7 @@ def hunt(
                 _merge(groups, found)
         # Silent failures first, in case time runs out.
         order = sorted(groups, key=lambda cause: groups[cause].verdict != Verdict.WRONG)
-        each = None if seconds is None else max(3.0, (start + budget - time.monotonic()) / max(len(order), 1))
+        each = max(3.0, (start + budget - time.monotonic()) / max(len(order), 1))
         refined = _map(
             functools.partial(_refine, each),
             [groups[cause] for cause in order],
@@ -123,7 +122,6 @@ def _map(
 ) -> Iterator[Any]:
     """Results in the order of the items, whatever order they finish in."""
     futures: collections.deque[Future[Any]] = collections.deque()
-    waiting = iter(items)
     try:
         with showing_progress(description, len(items), progress) as shown:
             for number, item in enumerate(items):
@@ -133,9 +131,8 @@ def _map(
                 if executor is None:
                     yield work(item)
                     continue
-                with contextlib.suppress(StopIteration):
-                    while len(futures) < _WINDOW:
-                        futures.append(executor.submit(work, next(waiting)))
+                for ahead in items[number + len(futures) : number + _WINDOW]:
+                    futures.append(executor.submit(work, ahead))
                 yield futures.popleft().result()
     finally:
         for future in futures:
@@ -173,9 +170,9 @@ def _look(seed: int, routes: list[Route], with_nodes: bool, number: int) -> list
     return found
 
 
-def _refine(seconds: float | None, found: Discovery) -> Discovery:
+def _refine(seconds: float, found: Discovery) -> Discovery:
     row = attempt(CallExaminer(found.call), found.route)
     if (row.verdict, row._judgement.cause) != (found.verdict, found.cause):
         return found
-    row = diagnose(shrink_row(row, float("inf") if seconds is None else seconds) or row)
+    row = diagnose(shrink_row(row, seconds) or row)
     return replace(found, call=row._examiner.subject, detail=row.detail, stage=row.stage, shrunk=True)
