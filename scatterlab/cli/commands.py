@@ -133,16 +133,18 @@ def _routes(options: argparse.Namespace) -> dict[str, Any]:
     return {"exporters": options.exporter, "opsets": options.opset, "providers": providers}
 
 
+def _check_destination(flag: str, path: Path, inputs: list[Path], description: str) -> None:
+    if not path.parent.is_dir():
+        raise ScatterError(f"The folder {path.parent} for {flag} does not exist.")
+    if path.exists() and any(map(path.samefile, inputs)):
+        raise ScatterError(f"{flag} {path} would overwrite {description}.")
+
+
 def _check(options: argparse.Namespace) -> int:
     routes, file = _routes(options), options.file
-    if options.report and not options.report.parent.is_dir():
-        raise ScatterError(f"The folder {options.report.parent} for --report does not exist.")
-    if (
-        options.report
-        and options.report.exists()
-        and any(options.report.samefile(each) for each in (file, options.feeds) if each and each.exists())
-    ):
-        raise ScatterError(f"--report {options.report} would overwrite the file that is being checked.")
+    if options.report:
+        inputs = [each for each in (file, options.feeds) if each and each.exists()]
+        _check_destination("--report", options.report, inputs, "the file that is being checked")
     judge = sl.reproduce if options.as_reported else sl.compare
     with showing_progress(f"Checking {file.name}", in_logs=True):
         with waiting_for("opening it"):
@@ -164,10 +166,7 @@ def _audit(options: argparse.Namespace) -> int:
 
 
 def _rewrite(options: argparse.Namespace) -> int:
-    if not options.output.parent.is_dir():
-        raise ScatterError(f"The folder {options.output.parent} for --output does not exist.")
-    if options.output.exists() and options.output.samefile(options.model):
-        raise ScatterError(f"--output {options.output} would overwrite the model that is being rewritten.")
+    _check_destination("--output", options.output, [options.model], "the model that is being rewritten")
     new = sl.rewrite(
         options.model, options.target, options.avoid, options.opset, options.feeds, release=options.release
     )
