@@ -8,27 +8,19 @@ from dataclasses import dataclass
 
 from scatterlab.releases.packages import Release, version_here
 
-#: How people write each package's name. A longer name comes before one that it starts with.
-_SPELLINGS = {
-    "onnxruntime": r"onnx[ _-]?runtime(?:[-_](?:gpu|directml|openvino|training))?|ort",
-    "onnxscript": r"onnx[ _-]?script",
-    "openvino": r"openvino(?:[ -](?:runtime|dev|toolkit))?",
-    "torch": r"py-?torch|torch",
-    "opencv-python-headless": r"opencv(?:[-_]python(?:[-_]headless)?)?|cv2",
-    "tract": r"tract",
-    "onnx": r"onnx",
+#: How people write each package's name, and the first number of every release so far. A longer name comes before one
+#: that it starts with. The number tells whose a bare version is, and keeps out an opset or a date.
+_PACKAGES = {
+    "onnxruntime": (r"onnx[ _-]?runtime(?:[-_](?:gpu|directml|openvino|training))?|ort", range(1, 2)),
+    "onnxscript": (r"onnx[ _-]?script", range(2)),
+    "openvino": (r"openvino(?:[ -](?:runtime|dev|toolkit))?", range(2019, 2100)),
+    "torch": (r"py-?torch|torch", range(1, 4)),
+    "opencv-python-headless": (r"opencv(?:[-_]python(?:[-_]headless)?)?|cv2", range(3, 7)),
+    "tract": (r"tract", range(2)),
+    "onnx": (r"onnx", range(1, 2)),
 }
-#: The first number of every release so far. It tells whose a bare version is, and keeps out an opset or a date.
-_FIRST_NUMBERS = {
-    "onnxruntime": range(1, 2),
-    "onnxscript": range(2),
-    "openvino": range(2019, 2100),
-    "torch": range(1, 4),
-    "opencv-python-headless": range(3, 7),
-    "tract": range(2),
-    "onnx": range(1, 2),
-}
-_NAME = r"(?<![\w./-])(?:" + "|".join(f"({spelling})" for spelling in _SPELLINGS.values()) + r")(?![a-z]|[_-][a-z])"
+_SPELLINGS = "|".join(f"({spelling})" for spelling, _ in _PACKAGES.values())
+_NAME = rf"(?<![\w./-])(?:{_SPELLINGS})(?![a-z]|[_-][a-z])"
 _VERSION = (
     r"(?<![\d.])v?(?P<version>[0-9]{1,4}\.[0-9]{1,2}(?:\.[0-9]{1,2}){0,2})(?![0-9])(?P<suffix>\.?(?:dev|a0|rc)|-dev)?"
 )
@@ -94,18 +86,18 @@ def differences(stated: Iterable[Stated]) -> str:
 
 
 def _package_in(match: re.Match[str]) -> str:
-    return next(package for package, spelling in zip(_SPELLINGS, match.groups()) if spelling)
+    return next(package for package, spelling in zip(_PACKAGES, match.groups()) if spelling)
 
 
 def _packages_in(text: str) -> list[str]:
     """The packages that a text speaks of, runtimes first. "ONNX" is left out, since it mostly means the format."""
     found = {_package_in(match) for match in re.finditer(_NAME, text, re.IGNORECASE)}
-    return [package for package in _SPELLINGS if package in found and package != "onnx"]
+    return [package for package in _PACKAGES if package in found and package != "onnx"]
 
 
 def _stated(package: str, match: re.Match[str], works: bool = False) -> Stated | None:
-    numbers = match["version"].split(".")
-    if int(numbers[0]) not in _FIRST_NUMBERS[package]:
+    _, first_numbers = _PACKAGES[package]
+    if int(match["version"].partition(".")[0]) not in first_numbers:
         return None
     return Stated(Release(package, match["version"]), works, is_nightly=bool(match["suffix"]))
 
