@@ -123,11 +123,8 @@ def _finding(theirs: dict[Row, Row | None], earlier: dict[Row, Row | None]) -> s
 
 def _exact_releases(row: Row) -> list[Release]:
     exporter, _ = row.route.labels
-    return releases_on(
-        replace(
-            row.route, exporter=exporter, provider=replace(row.settings, release=row.settings.release and row.release)
-        )
-    )
+    provider = replace(row.settings, release=row.settings.release and row.release)
+    return releases_on(replace(row.route, exporter=exporter, provider=provider))
 
 
 def _since(worked: Row | None, failing: Row) -> str:

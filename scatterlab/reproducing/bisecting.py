@@ -126,12 +126,8 @@ def _route_to_bisect(
                 route = route if route.exports else usual
                 chosen = provider or (route.provider if package in packages_on(route) else usual_provider)
                 given = options | {"repeats": max(options["repeats"], route.repeats)}
-                candidates.append(
-                    (
-                        examiner,
-                        examiner.route(exporter or route.exporter, opset or route.request.opset, chosen, **given),
-                    )
-                )
+                wanted = examiner.route(exporter or route.exporter, opset or route.request.opset, chosen, **given)
+                candidates.append((examiner, wanted))
     usable = [(examiner, route) for examiner, route in candidates if package in packages_on(route)]
     if not usable:
         routes = "; ".join(str(route) for _, route in candidates)

@@ -157,11 +157,9 @@ class CallPane(Pane):
             scene["wrong"] = {"count": len(row.wrong_cells), "route": route}
         if self._scene and scene and self._now.names:
             scene["isNamed"] = True
-            for part, key in (
-                *((each, "rule") for each in scene["writes"]),
-                *((each, "text") for each in scene["problems"]),
-            ):
-                part[key] = with_names(part[key], self._scene.call, self._now.names, is_code=False)
+            for parts, key in ((scene["writes"], "rule"), (scene["problems"], "text")):
+                for part in parts:
+                    part[key] = with_names(part[key], self._scene.call, self._now.names, is_code=False)
         self._show(
             edition=self._edition,
             scene=scene,

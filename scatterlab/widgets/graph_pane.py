@@ -88,12 +88,8 @@ class GraphPane(Pane, HasRoute):
         return [first] if self.beside is None else [first, first | self.beside]
 
     def _refresh(self) -> None:
-        examiner, number, routes, provider = (
-            examiner_for(self.subject, self.step),
-            self.call_number,
-            self._routes(),
-            self.provider,
-        )
+        examiner = examiner_for(self.subject, self.step)
+        number, routes, provider = self.call_number, self._routes(), self.provider
         self._inspection.cancel()
         # A name with a release is in a menu only while it is chosen.
         exporters = list(
