@@ -90,7 +90,7 @@ class _Mover:
         shape = declared_shape(self._types[name]) if name in self._types else None
         if shape is None:
             raise self._refusal(node, f"the rank of {name} is not known")
-        return graph.input(name, declared_dtype(self._types[name]), [s if isinstance(s, int) else None for s in shape])
+        return graph.input(name, declared_dtype(self._types[name]), shape)
 
     def moved(self, node: onnx.NodeProto) -> onnx.GraphProto:
         """The nodes that replace this one. Where it is enough to change the node in place, there are none."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,10 @@ class Graph:
         #: The int64 vector already built for each shape, so that we never build the same one twice.
         self._vectors: dict[Sizes, Value] = {}
 
-    def input(self, name: str, dtype: np.dtype, shape: Sequence[int | None]) -> Value:
-        return self._measured(Value("Input", name, "", dtype, ()), shape)
+    def input(self, name: str, dtype: np.dtype, shape: Iterable[object]) -> Value:
+        """Each size that is not an int, such as None or a symbol, is read at run time."""
+        sizes = [size if isinstance(size, int) else None for size in shape]
+        return self._measured(Value("Input", name, "", dtype, ()), sizes)
 
     def constant(self, values: Any, name: str, dtype: np.dtype | None = None, why: str = "") -> Value:
         array = np.asarray(values, dtype)

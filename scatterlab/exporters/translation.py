@@ -72,8 +72,7 @@ def _translator(operation: str) -> Callable[..., Any]:
                 return given
             # A symbolic number comes without a shape, or as a vector of one element.
             is_number = parameters[name].kind in ("integer", "number") or given.shape is None
-            shape = [size if isinstance(size, int) else None for size in given.shape or ()]
-            value = graph.input(name, INT64 if given.dtype is None else given.dtype.numpy(), shape)
+            value = graph.input(name, INT64 if given.dtype is None else given.dtype.numpy(), given.shape or ())
             handles[value] = given
             if is_number:
                 wanted = (1,) if parameters[name].kind == "integer" else ()

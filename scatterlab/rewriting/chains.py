@@ -169,7 +169,7 @@ class Builder:
 
     def _leaf(self, name: str, shape: Shape) -> Mosaic:
         facts, node = self._facts, self._facts.producers.get(name)
-        value = self._graph.input(name, facts.dtypes[name], [s if isinstance(s, int) else None for s in shape])
+        value = self._graph.input(name, facts.dtypes[name], shape)
         source = facts.numbers(node.input[0] if node and node.op_type == "Expand" else name, 2**20)
         if source is not None and source.size and source.tobytes() == source.flat[:1].tobytes() * source.size:
             value.filler = source.flat[:1].reshape(())

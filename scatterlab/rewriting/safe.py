@@ -94,11 +94,7 @@ def _mend(changes: Round, facts: Facts, node: onnx.NodeProto, scatter: Scatter, 
     if not knows_ranks or combine_of(node) == "mean" or scatter.dtype in ("unknown", "object"):
         work.reasons[node.name] = "its ranks are not known, or no other operator does what it does"
         return
-    inputs = [
-        graph.input(name, facts.dtypes[name], [s if isinstance(s, int) else None for s in facts.shapes[name]])
-        for name in node.input
-        if name
-    ]
+    inputs = [graph.input(name, facts.dtypes[name], facts.shapes[name]) for name in node.input if name]
     if node.op_type == "TensorScatter":
         result, what = _as_elements(graph, node, *inputs), "Replaced by ScatterElements."
     elif better:
