@@ -152,11 +152,7 @@ def _row(facts: Facts, node: onnx.NodeProto, within: str | None, target: Target 
     scatter = scatter_at(facts, node)
     roles = ("data", "updates", "indices") if node.op_type == "TensorScatter" else ("data", "indices", "updates")
     names = dict(zip(roles, [*node.input, ""]))
-    shapes = {role: facts.shapes.get(name) for role, name in names.items()}
-    sizes = {
-        role: None if shape is None else [s if isinstance(s, int) else str(s) for s in shape]
-        for role, shape in shapes.items()
-    }
+    sizes = {role: facts.onnx_shape(name) for role, name in names.items()}
     is_fixed = not names["indices"] or names["indices"] in facts.fixed
     answer = target.answer(scatter, takes_any_index=not is_fixed) if target else None
     risks = _risks(facts, node, is_fixed, target) + ([str(answer)] if answer and not works(answer) else [])

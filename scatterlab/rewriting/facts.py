@@ -85,6 +85,11 @@ class Facts:
         for inner in self._inner:
             yield from inner.with_inner()
 
+    def onnx_shape(self, name: str) -> list[int | str] | None:
+        """A value's shape as ONNX declares one, with a text for each free size. None if its rank is not known."""
+        shape = self.shapes.get(name)
+        return None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
+
     def _free(self, symbol: str) -> Size:
         return self._given.get(symbol, self._otherwise) if self._otherwise else Free((symbol,))
 
@@ -127,7 +132,7 @@ class Facts:
         free = {str(size): size for name in names for size in self.shapes.get(name, ()) if isinstance(size, Free)}
         types, data = {}, {}
         for name in names:
-            shape = [s if isinstance(s, int) else str(s) for s in self.shapes[name]] if name in self.shapes else None
+            shape = self.onnx_shape(name)
             types[name] = onnx.helper.make_tensor_type_proto(
                 onnx.helper.np_dtype_to_tensor_dtype(self.dtypes[name]), shape
             )

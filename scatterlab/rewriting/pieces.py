@@ -63,18 +63,15 @@ class Piece:
                 if math.prod(shape) > MOST_ELEMENTS:
                     raise MemoryError(name)
                 feeds[name] = self.make(name, shape, dtype)
-                graph.input.append(onnx.helper.make_tensor_value_info(name, element_type(dtype), self._declared(name)))
+                # Free sizes stay free, or the runtime would fold away what the real model has to compute.
+                declared = self.facts.onnx_shape(name)
+                graph.input.append(onnx.helper.make_tensor_value_info(name, element_type(dtype), declared))
             seen.add(name)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.results)
         model = self.facts.model
         return Runnable(
             tidied(onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=graph)), feeds
         )
-
-    def _declared(self, name: str) -> Any:
-        """Free sizes stay free, or the runtime would fold away what the real model has to compute."""
-        shape = self.facts.shapes.get(name)
-        return shape and [size if isinstance(size, int) else str(size) for size in shape]
 
     def _belongs(self, node: onnx.NodeProto) -> bool:
         """Index arithmetic and filled arrays go with the piece, since they follow from its other inputs."""
