@@ -278,11 +278,11 @@ class Graph:
         inputs = [vector, *bounds, self.vector([step], "step")]
         return self.node("Slice", inputs, name, why, vector.dtype, (None,))
 
-    def cut(self, value: Value, axis: int, start: Size, stop: Size, why: str, step: int = 1, size: Any = None) -> Value:
+    def cut(self, value: Value, axis: int, start: Size, stop: Size, why: str, size: Any = None) -> Value:
         """A slice along one axis of any array. `size` is its length there, if that is known."""
         bounds = [self.vector([bound], label) for bound, label in ((start, "start"), (stop, "stop"), (axis, "axis"))]
         shape = [size if each == axis else old for each, old in enumerate(value.shape)]
-        return self.node("Slice", [value, *bounds, self.integers([step], "step")], "part", why, value.dtype, shape)
+        return self.node("Slice", [value, *bounds, self.integers([1], "step")], "part", why, value.dtype, shape)
 
     def take(self, value: Value, axis: int, index: Value, name: str, why: str) -> Value:
         shape = (*value.shape[:axis], *index.shape, *value.shape[axis + 1 :])

@@ -146,7 +146,7 @@ def _from_transcript(lines: list[str]) -> str:
         typing = prompt is not None
         entries[-1].append(_without_magics(line[prompt.end() :]) if prompt else "")
     code: list[str] = []
-    for number, entry in enumerate(entries):
+    for entry in entries:
         try:
             _parse("\n".join(entry))
         except SyntaxError as error:
@@ -154,7 +154,7 @@ def _from_transcript(lines: list[str]) -> str:
             if not any("SyntaxError" in line for line in lines[len(code) : len(code) + len(entry)]):
                 error.lineno = len(code) + (error.lineno or 1)
                 raise
-            entries[number] = entry = [""] * len(entry)
+            entry = [""] * len(entry)
         code += entry
     return "\n".join(code)
 

@@ -99,8 +99,8 @@ def resized(feeds: Feeds, axes: list[tuple[str, int]]) -> Iterator[Feeds]:
     """The same inputs, with one free size changed. Convolutions and windows take only some sizes."""
     size = feeds[axes[0][0]].shape[axes[0][1]]
     for other in dict.fromkeys((size + 1, 2 * size, size // 2, size - 1)):
-        changed = dict(feeds)
-        for name, axis in axes if size and other > 0 else ():
-            changed[name] = changed[name].take(np.arange(other) % size, axis)
-        if size and other > 0 and other != size:
+        if size and other > 0:
+            changed = dict(feeds)
+            for name, axis in axes:
+                changed[name] = changed[name].take(np.arange(other) % size, axis)
             yield changed

@@ -71,10 +71,8 @@ class ProgramExaminer(Examiner):
             return replace(judgement, detail=detail, culprit=number)
         return replace(judgement, detail=f"At {origin}: {judgement.detail}" if judgement.detail else "")
 
-    def combined(self, whole: Judgement, scatters: Judgement | None, *, outputs_judged: bool) -> Judgement:
-        """The verdict on the outputs together with the verdict on the scatters, if those could be observed."""
-        if scatters is None:
-            return whole
+    def combined(self, whole: Judgement, scatters: Judgement, *, outputs_judged: bool) -> Judgement:
+        """The verdict on the outputs together with the verdict on the scatters."""
         failures = max(whole.failures, scatters.failures)
         if scatters.is_failure:
             hidden = whole.verdict == Verdict.MATCH and outputs_judged
