@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from scatterlab.calls.arguments import map_arrays
-from scatterlab.calls.call import Call
 from scatterlab.dtypes import same_values
-from scatterlab.programs.messages import Pins, Record
+from scatterlab.programs.messages import Pins
 from scatterlab.programs.torch_program import Eager
 from scatterlab.verdicts.judge import MATCH, Judgement, worst
 from scatterlab.verdicts.program_examiner import ProgramExaminer
@@ -41,27 +39,20 @@ def read_probe(examiner: ProgramExaminer, eager: Eager, outputs: list[Any]) -> P
     count = len(eager.outputs or ())
     probe, values = Probe(outputs[:count], {"scatters": [], "choices": []}), iter(outputs[count:])
     for number, (call, record) in enumerate(zip(eager.calls, eager.records)):
-        judgement = _judge_next(examiner, number, call, record, values, probe)
+        given = {name: next(values) for name in record["tensors"]}
+        result = next(values)
+        probe.given.append(given)
+        probe.pins["scatters"].append(result)
+        real = call.replace(**map_arrays(call.arguments, given.get), check=False)
+        judgement = examiner.judge_scatter(number, str(call.origin), real, result)
+        if record["view"] is not None:
+            cells, base = record["view"], next(values)
+            checkable = cells.shape == result.shape and cells.max(initial=-1) < base.size
+            if judgement.is_right and checkable and not same_values(base.reshape(-1)[cells], result).all():
+                detail = "It writes through a view, and the tensor under the view does not get the writes."
+                judgement = examiner.blame(number, Judgement(Verdict.WRONG, detail), call.origin)
         probe.through_views = worst(probe.through_views, judgement)
         if judgement.is_right or record["view"] is None:
             probe.judgement = worst(probe.judgement, judgement)
     probe.pins["choices"] = list(values)
     return probe
-
-
-def _judge_next(
-    examiner: ProgramExaminer, number: int, call: Call, record: Record, values: Iterator[Any], probe: Probe
-) -> Judgement:
-    given = {name: next(values) for name in record["tensors"]}
-    result = next(values)
-    base: Any = None if record["view"] is None else next(values)
-    probe.given.append(given)
-    probe.pins["scatters"].append(result)
-    real = call.replace(**map_arrays(call.arguments, lambda name, array: given.get(name, array)), check=False)
-    judgement = examiner.judge_scatter(number, str(call.origin), real, result)
-    cells: Any = record["view"]
-    checkable = base is not None and cells.shape == result.shape and cells.max(initial=-1) < base.size
-    if judgement.is_right and checkable and not same_values(base.reshape(-1)[cells], result).all():
-        detail = "It writes through a view, and the tensor under the view does not get the writes."
-        return examiner.blame(number, Judgement(Verdict.WRONG, detail), call.origin)
-    return judgement
