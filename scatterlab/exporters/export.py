@@ -127,13 +127,9 @@ def checked_request(subject: Any, request: Request) -> Request:
     return Request(request.exporter, int(request.opset), dynamic, constants, request.optimize, request.lowering)
 
 
+@waiting_for("exporting")
 def export_checked(subject: Call | Exportable, request: Request) -> Exported:
     """Export on a request that has been checked."""
-    with waiting_for("exporting"):
-        return _exported(subject, request)
-
-
-def _exported(subject: Call | Exportable, request: Request) -> Exported:
     if not isinstance(subject, Call):
         return subject._export(request)
     if lower := exporter_named(request.exporter).lower:
