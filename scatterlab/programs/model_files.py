@@ -16,11 +16,10 @@ import onnx
 from google.protobuf import text_format
 
 from scatterlab.errors import ScatterError
-from scatterlab.programs.text_files import is_model_text, read_json, read_text, reading
+from scatterlab.programs.text_files import TEXT_MODEL_SUFFIXES, is_model_text, read_json, read_text, reading
 from scatterlab.providers.models import fed_inputs, open_model
 from scatterlab.resource_limits import check_bytes
 
-TEXT_MODEL_SUFFIXES = (".onnxtxt", ".onnxtext", ".prototxt", ".pbtxt", ".textproto", ".txtpb")
 _FEED_SUFFIXES = (".npy", ".npz", ".pb", ".json")
 _MOST_MEMBERS = 10_000
 
@@ -75,12 +74,6 @@ def _files_in(folder: Path) -> list[Path]:
     return [
         file for file in files if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
     ]
-
-
-def read_bundle(path: Path, store: Path) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The one model in a zip, and whichever of its inputs lie there too."""
-    with unpacked(path) as files:
-        return read_files(files, path.name, store)[1:]
 
 
 def read_files(files: list[Path], what: str, store: Path) -> tuple[str, onnx.ModelProto, dict[str, Any]]:

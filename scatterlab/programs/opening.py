@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json
 from scatterlab.errors import RouteError, ScatterError, UnavailableError
-from scatterlab.programs.text_files import is_model_text, is_saved_call, read_json, read_text
+from scatterlab.programs.text_files import TEXT_MODEL_SUFFIXES, is_model_text, is_saved_call, read_json, read_text
 from scatterlab.workers import pool
 from scatterlab.workers.worker import Role
 
@@ -22,9 +22,8 @@ if TYPE_CHECKING:
     import onnx
 
     from scatterlab.programs.program import Program
-    from scatterlab.providers.weights import Store
 
-_DATA_SUFFIXES = (".json", ".onnx", ".onnxtxt", ".onnxtext", ".prototxt", ".pbtxt", ".textproto", ".txtpb", ".zip")
+_DATA_SUFFIXES = (".json", ".onnx", *TEXT_MODEL_SUFFIXES, ".zip")
 
 _MOST_CHARACTERS = 2**25
 # torch.onnx.export is not thread-safe.
@@ -47,8 +46,9 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         from scatterlab.providers.models import open_model
+        from scatterlab.providers.weights import Store
 
-        store = _new_store()
+        store = Store()
         return _onnx_program("model", open_model(path, store=store.folder), {}, feeds)
     file = Path(path)
     suffix = _data_suffix(file)
@@ -62,18 +62,15 @@ def load(
             raise ScatterError(f"{file.name} is a saved call, which holds its own arrays and takes no feeds.")
         return call_from_json(read_json(file))
     from scatterlab.programs import model_files
-
-    store = _new_store()
-    if suffix == ".zip":
-        return _onnx_program(file.name, *model_files.read_bundle(file, store.folder), feeds)
-    return _onnx_program(file.name, model_files.read_model(file, store.folder), {}, feeds)
-
-
-def _new_store() -> Store:
-    """The caller holds it until a Program does."""
     from scatterlab.providers.weights import Store
 
-    return Store()
+    # This variable keeps the store alive until the Program does.
+    store = Store()
+    if suffix == ".zip":
+        with model_files.unpacked(file) as files:
+            _, model, found = model_files.read_files(files, file.name, store.folder)
+        return _onnx_program(file.name, model, found, feeds)
+    return _onnx_program(file.name, model_files.read_model(file, store.folder), {}, feeds)
 
 
 def load_files(files: list[Path]) -> Call | Program:
@@ -81,9 +78,10 @@ def load_files(files: list[Path]) -> Call | Program:
     if len(files) == 1:
         return load(files[0])
     from scatterlab.programs import model_files
+    from scatterlab.providers.weights import Store
 
     choice = f"The choice of {', '.join(file.name for file in files)}"
-    store = _new_store()
+    store = Store()
     return _onnx_program(*model_files.read_files(files, choice, store.folder), None)
 
 

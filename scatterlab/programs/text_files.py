@@ -12,6 +12,7 @@ from typing import Any
 from scatterlab.errors import ScatterError
 from scatterlab.resource_limits import check_bytes
 
+TEXT_MODEL_SUFFIXES = (".onnxtxt", ".onnxtext", ".prototxt", ".pbtxt", ".textproto", ".txtpb")
 _TYPOGRAPHY = str.maketrans("“”„\N{NO-BREAK SPACE}", '""" ')
 
 
