@@ -21,7 +21,7 @@ from scatterlab.programs.program import Program
 from scatterlab.providers.models import Runnable, nodes_in
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
-from scatterlab.rewriting.examples import Feeds, free_axes, generated, original_outputs, resized
+from scatterlab.rewriting.examples import STEADY_CPU, Feeds, free_axes, generated, original_outputs, resized
 from scatterlab.rewriting.facts import facts_of
 from scatterlab.rewriting.work import Work
 from scatterlab.verdicts.attempts import attempt
@@ -105,7 +105,7 @@ def check(work: Work) -> tuple[Report, tuple[float, float] | None]:
         seconds = _seconds(cases[0].original, cases[0].runnable) if cases else None
     cases = cases or [_Case(piece.old, piece.runnable(new), piece.expected or []) for piece, new in work.checked]
     # On one thread, as the original was run: a scatter that stays may take its duplicates in any order.
-    providers = [Provider("cpu", threads=1)]
+    providers = [STEADY_CPU]
     if work.target and work.target.runs_here and work.target.provider.name != "cpu":
         providers.append(work.target.provider)
     elif work.target and not work.target.runs_here:

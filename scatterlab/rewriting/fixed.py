@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-import numpy as np
 import onnx
 
 from scatterlab.errors import RouteError
@@ -49,13 +48,11 @@ def replace_fixed(work: Work) -> None:
 
 def _replace(changes: Round, chain: Chain) -> None:
     work, facts, combines = changes.work, chain.facts, {combine_of(node) for node in chain.scatters}
-    # ONNX leaves NaN under max and min open.
-    extremes = (np.inf, -np.inf) if combines & {"max", "min"} else (np.inf, -np.inf, np.nan)
     members = {node.name for node in chain.nodes}
 
     def make(sized: Facts, bound: int) -> Piece:
         return Piece(
-            facts, sized, chain.results, members, functools.partial(with_extremes, bound=bound, extremes=extremes)
+            facts, sized, chain.results, members, functools.partial(with_extremes, bound=bound, combines=combines)
         )
 
     if not chain.results:

@@ -133,8 +133,10 @@ def usable_pieces(make: Callable[[Facts, int], Piece], sizings: Iterator[Facts],
     return pieces
 
 
-def with_extremes(name: str, shape: Any, dtype: np.dtype, bound: int, extremes: tuple[float, ...]) -> np.ndarray:
-    """A random array. If it holds floats, a few are these, which must reach no other cell."""
+def with_extremes(name: str, shape: Any, dtype: np.dtype, bound: int, combines: set[str]) -> np.ndarray:
+    """A random array. If it holds floats, a few are infinite or NaN, and those must reach no other cell."""
+    # ONNX leaves NaN under max and min open.
+    extremes = (np.inf, -np.inf) if combines & {"max", "min"} else (np.inf, -np.inf, np.nan)
     array = random_array(name, shape, dtype, bound)
     if is_float(dtype) and array.size > 2 * len(extremes):
         places = np.argsort(random_array(name, [min(array.size, 64)], np.dtype(float), 2))[: len(extremes)]

@@ -233,9 +233,8 @@ def _input(sized: Facts, node: onnx.NodeProto, bound: int, name: str, shape: Any
         axis = attributes_of(node).get("axis", -2)
         return np.arange(shape[0]) % (data[axis] - sized.shapes[node.input[1]][axis] + 1)
     if name != node.input[1] or node.op_type == "TensorScatter":
-        # ONNX leaves NaN under max and min open, and a sum of many 16-bit floats is exact only for whole numbers.
-        extremes = (np.inf, -np.inf) if combine_of(node) in ("max", "min") else (np.inf, -np.inf, np.nan)
-        array = with_extremes(name, shape, dtype, min(bound, 3), extremes)
+        array = with_extremes(name, shape, dtype, min(bound, 3), {combine_of(node)})
+        # A sum of many 16-bit floats is exact only for whole numbers.
         return np.sign(array) * np.where(np.isinf(array), np.inf, 1).astype(dtype) if is_half(dtype) else array
     sizes = np.maximum(
         data[: shape[-1]] if node.op_type == "ScatterND" else data[attributes_of(node).get("axis", 0)], 1
