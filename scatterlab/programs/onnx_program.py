@@ -87,10 +87,8 @@ class OnnxProgram(Program):
     @property
     def dtypes(self) -> list[str]:
         """Every dtype that the model computes in, as far as its graph says."""
-        graphs, nodes = (
-            list(models.graphs_in(self.runnable.skeleton.graph)),
-            list(models.nodes_in(self.runnable.skeleton)),
-        )
+        graphs = list(models.graphs_in(self.runnable.skeleton.graph))
+        nodes = models.nodes_in(self.runnable.skeleton)
         codes = {entry.type.tensor_type.elem_type for graph in graphs for entry in (*graph.input, *graph.output)}
         codes |= {tensor.data_type for graph in graphs for tensor in graph.initializer}
         codes |= {entry.i if entry.name == "to" else entry.t.data_type for node in nodes for entry in node.attribute}

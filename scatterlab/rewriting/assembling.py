@@ -129,13 +129,10 @@ def _masked(graph: Graph, mosaic: Mosaic) -> Value | None:
     if not in_place:
         return None
     result, why = stays[0].value, "Takes the written number where the mask is true."
-    fillers = {tile.value.filler.tobytes(): tile.value.filler for tile in mosaic.tiles if tile.value.filler is not None}
-    for key, filler in fillers.items():
-        numbers = [
-            n
-            for n, tile in enumerate(mosaic.tiles)
-            if tile.value.filler is not None and tile.value.filler.tobytes() == key
-        ]
+    fillers = {number: tile.value.filler for number, tile in enumerate(mosaic.tiles) if tile.value.filler is not None}
+    distinct = {filler.tobytes(): filler for filler in fillers.values()}
+    for key, filler in distinct.items():
+        numbers = [number for number in fillers if fillers[number].tobytes() == key]
         mask = graph.constant(np.isin(mosaic.owner, numbers), "mask")
         result = graph.where(mask, graph.constant(filler, "written"), result, "masked", why)
     return result

@@ -23,14 +23,8 @@ def without_scatter(
     graph: Graph, node: onnx.NodeProto, data: Value, indices: Value, updates: Value, form: str
 ) -> Value:
     """`form` is "rows" if whole rows are written, "along" if only one axis is addressed, and otherwise "cells"."""
-    combine, axis = (
-        combine_of(node),
-        0 if node.op_type == "ScatterND" else attributes_of(node).get("axis", 0) % data.ndim,
-    )
-    why, target = (
-        "Gives the data one axis for all that the index addresses.",
-        target_of(graph, node, data, indices, updates),
-    )
+    combine, target = combine_of(node), target_of(graph, node, data, indices, updates)
+    why = "Gives the data one axis for all that the index addresses."
     if node.op_type == "ScatterND":
         depth, batch = len(target.addressed), indices.ndim - 1
         rows = flat_offsets(graph, data.shape[:depth], Target(updates.shape[:batch], target.axes[:depth])).indices
@@ -43,6 +37,7 @@ def without_scatter(
         route = flat_offsets(graph, data.shape, target)
         result = _along(graph, route.prepare(data), route.indices, route.arrange(updates), 0, combine)
     else:
+        axis = attributes_of(node).get("axis", 0) % data.ndim
         if form == "rows":
             why = "The index is the same along every other axis, so one line of it is enough."
             first = tuple(size if each == axis else 1 for each, size in enumerate(indices.shape))

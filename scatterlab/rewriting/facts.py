@@ -162,13 +162,9 @@ class Facts:
         ):
             if node.op_type == "Reshape":
                 return sizes.reshaped(shape, wanted, bool(attributes_of(node).get("allowzero")))
-            return (
-                wanted
-                if node.op_type == "ConstantOfShape"
-                else None
-                if shape is None
-                else sizes.broadcast(shape, wanted)
-            )
+            if node.op_type == "ConstantOfShape":
+                return wanted
+            return None if shape is None else sizes.broadcast(shape, wanted)
         if node.op_type == "Range" and self.listed(node.input[0]) == [0] and self.listed(node.input[2]) == [1]:
             (stop,) = self.listed(node.input[1]) or [None]
             return [stop] if isinstance(stop, Free) else None

@@ -21,6 +21,7 @@ from scatterlab.rewriting.facts import Facts
 from scatterlab.verdicts.tolerance import Tolerance
 
 _MOST_EMBEDDED = 2**22
+_INDEX_ARITHMETIC = ("Slice", "Range", "Unsqueeze", "Squeeze", "Reshape", "Concat", "Add", "Cast", "Transpose")
 
 
 @dataclass
@@ -42,11 +43,8 @@ class Piece:
 
     def runnable(self, new: onnx.GraphProto) -> Runnable:
         """With these nodes in place of the ones that gave the same values."""
-        graph, feeds, seen = (
-            onnx.GraphProto(name="piece", initializer=new.initializer),
-            {},
-            {each.name for each in new.initializer},
-        )
+        graph = onnx.GraphProto(name="piece", initializer=new.initializer)
+        feeds, seen = {}, {each.name for each in new.initializer}
         replacing, waiting = {name: node for node in new.node for name in node.output}, list(self.results)
         while waiting:
             if not (name := waiting.pop()) or name in seen:
@@ -79,18 +77,7 @@ class Piece:
         if node.name in self.members or node.op_type in ("Expand", "ConstantOfShape"):
             return True
         is_integer = all(facts.dtypes.get(name) == np.int64 for name in (*node.input, *node.output) if name)
-        is_index = node.op_type in (
-            "Slice",
-            "Range",
-            "Unsqueeze",
-            "Squeeze",
-            "Reshape",
-            "Concat",
-            "Add",
-            "Cast",
-            "Transpose",
-        )
-        return node.output[0] in facts.fixed or (is_integer and is_index)
+        return node.output[0] in facts.fixed or (is_integer and node.op_type in _INDEX_ARITHMETIC)
 
     def agrees(self, new: onnx.GraphProto, tolerance: Tolerance) -> bool:
         assert self.expected is not None

@@ -111,16 +111,12 @@ def _tried(provider: Provider, scatter: Scatter, entries: tuple[int, ...]) -> Tr
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("reduction", "none"))
     examiner.remembered(route.request, lambda: Exported(model, call.arrays, request=route.request))
     row = attempt(examiner, route)
-    outcome: Outcome = (
-        "runs" if row.verdict in PASSES else "falls back" if row.verdict == Verdict.FALLBACK else "refused"
-    )
+    if row.verdict in PASSES:
+        return Trial(provider.name, "runs", "")
     if row.verdict == Verdict.WRONG:
         return Trial(provider.name, "runs", "It gave wrong values.", may_be_wrong=True)
-    return Trial(
-        provider.name,
-        outcome,
-        "" if outcome == "runs" else row.detail.rpartition("Status Message: ")[2].partition("\n")[0],
-    )
+    reason = row.detail.rpartition("Status Message: ")[2].partition("\n")[0]
+    return Trial(provider.name, "falls back" if row.verdict == Verdict.FALLBACK else "refused", reason)
 
 
 def works(answer: Trial | Forecast) -> bool:
