@@ -16,6 +16,7 @@ from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.graph import END, INT64, Graph
 from scatterlab.exporters.lowerings.reductions import FIRST_OPSETS, write
 from scatterlab.exporters.protobuf import build_nodes, ir_version_for
+from scatterlab.exporters.upgrade import set_opset
 from scatterlab.exporters.values import Value
 from scatterlab.providers.models import (
     declared_dtype,
@@ -46,8 +47,7 @@ def downgrade(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             break
         model = _replace_nodes(model, _Mover(model, current, opset).defined)
     model = _replace_nodes(model, _Mover(model, current, opset).moved)
-    for entry in model.opset_import:
-        entry.version = opset if entry.domain in ("", "ai.onnx") else entry.version
+    set_opset(model, opset)
     model.ir_version = max(ir_version_for(opset), 4)
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)

@@ -43,13 +43,13 @@ def upgrade(model: onnx.ModelProto | str | os.PathLike[str], opset: int) -> onnx
             model = inliner.inline_local_functions(model)
         for function in model.functions:
             _replace_scatter(function)
-            _set_opset(function, opset)
+            set_opset(function, opset)
         if 0 < current < opset:
             _convert(model, opset)
         _replace_scatter(model.graph)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise ScatterError(f"ONNX's converter cannot move this model to opset {opset}: {error}") from None
-    _set_opset(model, opset)
+    set_opset(model, opset)
     model.ir_version = max(model.ir_version, ir_version_for(opset))
     return model
 
@@ -61,7 +61,7 @@ def _replace_scatter(root: onnx.GraphProto | onnx.FunctionProto) -> None:
             node.op_type = "ScatterElements"
 
 
-def _set_opset(holder: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None:
+def set_opset(holder: onnx.ModelProto | onnx.FunctionProto, opset: int) -> None:
     for entry in holder.opset_import:
         if entry.domain in _DEFAULT_DOMAINS:
             entry.version = opset
