@@ -133,11 +133,12 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
     from scatterlab.programs.shipping import pack
     from scatterlab.programs.torch_model import TorchModel
     from scatterlab.programs.torch_program import TorchProgram
+    from scatterlab.providers.weights import Store
     from scatterlab.releases.environments import Need, environment_for
     from scatterlab.releases.packages import listed
 
     arguments, token = args if isinstance(args, tuple | list) else (args,), uuid.uuid4().hex
-    store, options = _new_store(), {"dynamic_shapes": dynamic_shapes}
+    store, options = Store(), {"dynamic_shapes": dynamic_shapes}
     held = TorchModel(model, arguments, kwargs or {}, options, store.folder, as_it_is=False)
     own_worker, stays_here = worker_for(held, token), False
 
