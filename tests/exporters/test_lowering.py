@@ -218,3 +218,17 @@ def test_a_large_maximum_keeps_nan_wherever_there_is_one(reduce, include_self):
             data[::7, 3], source[::5, 4] = in_data, in_source
             call = build(data, 0, entries, source, reduce, include_self=include_self)
             np.testing.assert_array_equal(sl.run(exported, feeds=exported.feeds_for(call)).outputs[0], call.result())
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_a_dynamic_index_add_takes_an_empty_axis_as_torch_does(dim, opset):
+    def call_with(size, entries):
+        shape, source_shape = [2, 3, 4], [2, 3, 4]
+        shape[dim], source_shape[dim] = size, len(entries)
+        return sl.index_add(np.ones(shape, "float32"), dim, entries, np.full(source_shape, 2, "float32"))
+
+    exported = sl.export(call_with(5, [4, 0]), dynamic=True, opset=opset)
+    for call in (call_with(0, [7, 0]), call_with(1, [0, 0, 0]), call_with(6, [5])):
+        (found,) = sl.run(exported, feeds=exported.feeds_for(call)).outputs
+        np.testing.assert_array_equal(found, call.result(), strict=True)

@@ -81,7 +81,17 @@ def index_add(graph: Graph, data: Value, dim: int, index: Value, source: Value, 
     if alpha != 1:
         scale = _in_data_dtype(graph, alpha, data, "alpha")
         source = graph.binary("Mul", source, scale, "scaled", "Multiplies the source by alpha.")
+    if data.ndim > 1 and isinstance(data.shape[dim], Value):
+        index, source = _none_if_empty(graph, data, dim % data.ndim, _with_axis(graph, index), source)
     return _slices(graph, data, dim, index, source, combine="add")
+
+
+def _none_if_empty(graph: Graph, data: Value, axis: int, index: Value, source: Value) -> tuple[Value, Value]:
+    """The index and the source without any slices, in a run where the data's axis has no entries."""
+    why = "torch adds nothing to an empty axis, whatever the index holds."
+    room = graph.vector([graph.product([data.shape[axis], index.shape[0]], "room")], "room")
+    count = graph.smaller(graph.vector(index.shape, "index_shape"), room, "used_count", why)
+    return graph.cut(index, 0, 0, count, why, size=count), graph.cut(source, axis, 0, count, why, size=count)
 
 
 def index_copy(graph: Graph, data: Value, dim: int, index: Value, source: Value) -> Value:
