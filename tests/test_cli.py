@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import scatterlab as sl
@@ -52,3 +54,20 @@ def test_check_writes_a_bug_report(tmp_path):
     sl.scatter_elements([1.0], [0, 0], [float("nan"), 2], reduction="max").save(tmp_path / "call.json")
     assert main(["check", str(tmp_path / "call.json"), "--report", str(tmp_path / "report.md")]) == 1
     assert "### To reproduce" in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("command", "flag"), [("check", "--report"), ("rewrite", "--output")])
+@pytest.mark.parametrize("feeds", ["inputs", "inputs/feeds.npz"])
+def test_no_file_that_a_command_reads_is_overwritten(command, flag, feeds, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exported = sl.export(sl.scatter_nd([0.0, 0], [[1]], [5.0]), constants=["data"])
+    onnx.save(exported.model, "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    Path("inputs").mkdir()
+    np.savez("inputs/feeds.npz", **exported.feeds)
+    before = {file: file.read_bytes() for file in map(Path, ("m.onnx", "weights", "inputs/feeds.npz"))}
+    for file in before:
+        assert main([command, "m.onnx", "--feeds", feeds, flag, str(tmp_path / file)]) == 2
+        assert "would overwrite" in capsys.readouterr().err
+    assert main([command, "m.onnx", flag, "inputs"]) == 2 and "is a folder" in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in before} == before
+    assert [main([command, "m.onnx", "--feeds", feeds, flag, "inputs/written"]) for _ in range(2)] == [0, 0]

@@ -14,7 +14,7 @@ from typing import Any
 
 import scatterlab as sl
 from scatterlab.cli import releases
-from scatterlab.cli.subjects import open_subject, set_timeout
+from scatterlab.cli.subjects import check_destination, open_subject, set_timeout
 from scatterlab.errors import ScatterError
 from scatterlab.files import write_file
 from scatterlab.verdicts.progress import showing_progress
@@ -133,18 +133,10 @@ def _routes(options: argparse.Namespace) -> dict[str, Any]:
     return {"exporters": options.exporter, "opsets": options.opset, "providers": providers}
 
 
-def _check_destination(flag: str, path: Path, inputs: list[Path], description: str) -> None:
-    if not path.parent.is_dir():
-        raise ScatterError(f"The folder {path.parent} for {flag} does not exist.")
-    if path.exists() and any(map(path.samefile, inputs)):
-        raise ScatterError(f"{flag} {path} would overwrite {description}.")
-
-
 def _check(options: argparse.Namespace) -> int:
     routes, file = _routes(options), options.file
     if options.report:
-        inputs = [each for each in (file, options.feeds) if each and each.exists()]
-        _check_destination("--report", options.report, inputs, "the file that is being checked")
+        check_destination("--report", options.report, file, options.feeds)
     judge = sl.reproduce if options.as_reported else sl.compare
     with showing_progress(f"Checking {file.name}", in_logs=True):
         with waiting_for("opening it"):
@@ -166,7 +158,7 @@ def _audit(options: argparse.Namespace) -> int:
 
 
 def _rewrite(options: argparse.Namespace) -> int:
-    _check_destination("--output", options.output, [options.model], "the model that is being rewritten")
+    check_destination("--output", options.output, options.model, options.feeds)
     new = sl.rewrite(
         options.model, options.target, options.avoid, options.opset, options.feeds, release=options.release
     )

@@ -29,6 +29,19 @@ def open_subject(file: Path, feeds: Path | None) -> Any:
     return sl.from_code(read_text(file), name=file.name, folder=file.parent)
 
 
+def check_destination(flag: str, path: Path, file: Path, feeds: Path | None) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that the command itself reads."""
+    if not path.parent.is_dir():
+        raise ScatterError(f"The folder {path.parent} for {flag} does not exist.")
+    if path.is_dir():
+        raise ScatterError(f"{flag} {path} is a folder. Give the name of a file.")
+    if path.exists():
+        from scatterlab.programs.model_files import files_read
+
+        if any(each.exists() and path.samefile(each) for each in files_read(file, feeds)):
+            raise ScatterError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
+
+
 def _prepare_meanwhile() -> None:
     from scatterlab.providers.discovery import machine, status_of
     from scatterlab.providers.provider import Provider

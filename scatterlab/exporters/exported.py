@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import html
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,10 +12,8 @@ import onnx
 from scatterlab.calls.arguments import map_arrays
 from scatterlab.calls.call import Call
 from scatterlab.errors import ScatterError, refuse
-from scatterlab.files import write_file
 from scatterlab.markup import html_table
 from scatterlab.providers.models import Runnable, convert_feeds, declared_shape
-from scatterlab.providers.weights import save_with_data
 
 Dynamic = bool | Mapping[str, int | Sequence[int]]
 
@@ -79,13 +75,6 @@ class Exported(Runnable):
             return convert_feeds(self.skeleton, {name: arrays[name] for name in self.feeds})
         except ScatterError as error:
             raise ScatterError(f"{error} An export fixes dtypes and ranks, and sizes unless it is dynamic.") from None
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model. Past ONNX's limit of 2 GiB, its weights go into a second file, `path` + ".data"."""
-        if self.store and not self.fits_one_file:
-            save_with_data(self.skeleton, self.store, Path(path))
-        else:
-            write_file(path, self.model_bytes)
 
     def __repr__(self) -> str:
         operators = [node.op_type for node in self.skeleton.graph.node]

@@ -18,6 +18,7 @@ from google.protobuf import text_format
 from scatterlab.errors import ScatterError
 from scatterlab.programs.text_files import TEXT_MODEL_SUFFIXES, is_model_text, read_json, read_text, reading
 from scatterlab.providers.models import fed_inputs, open_model
+from scatterlab.providers.weights import data_files
 from scatterlab.resource_limits import check_bytes
 
 _FEED_SUFFIXES = (".npy", ".npz", ".pb", ".json")
@@ -44,9 +45,23 @@ def _opening(path: Path) -> str:
         return file.read(2**14)
 
 
+def _is_binary_model(path: Path) -> bool:
+    return path.name.lower().endswith((".onnx", ".onnx.txt")) and not is_model_text(_opening(path))
+
+
 def read_model(path: Path, store: Path) -> onnx.ModelProto:
-    is_binary = path.name.lower().endswith((".onnx", ".onnx.txt")) and not is_model_text(_opening(path))
-    return open_model(path, store=store) if is_binary else parse_model_text(path.name, read_text(path))
+    return open_model(path, store=store) if _is_binary_model(path) else parse_model_text(path.name, read_text(path))
+
+
+def files_read(path: Path, feeds: Path | None) -> Iterator[Path]:
+    """A file, those that hold its inputs, and those that hold its weights if it is a model."""
+    yield path
+    if feeds and feeds.is_dir():
+        yield from (file for file in _files_in(feeds) if file.suffix.lower() in _FEED_SUFFIXES)
+    elif feeds:
+        yield feeds
+    if _is_binary_model(path):
+        yield from data_files(open_model(path, with_weights=False), path.parent)
 
 
 @contextlib.contextmanager

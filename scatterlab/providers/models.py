@@ -18,7 +18,16 @@ from scatterlab.calls.arguments import array_from_list, from_tensor, is_tensor
 from scatterlab.calls.call import Call
 from scatterlab.calls.operation import OPERATIONS
 from scatterlab.errors import ScatterError, UnsupportedError, refuse
-from scatterlab.providers.weights import Store, external_tensors, store_of, stored, tensors_in, with_weights
+from scatterlab.files import write_file
+from scatterlab.providers.weights import (
+    Store,
+    external_tensors,
+    save_with_data,
+    store_of,
+    stored,
+    tensors_in,
+    with_weights,
+)
 from scatterlab.resource_limits import check_array, check_bytes
 
 SCATTER_BUILDERS = {operation.node: name for name, operation in OPERATIONS.items() if operation.node} | {
@@ -54,6 +63,13 @@ class Runnable:
         if not self.fits_one_file:
             raise UnsupportedError("This needs the model as one piece, and ONNX allows that only up to 2 GiB.")
         return (self.model if "model" in vars(self) else with_weights(self.skeleton)).SerializeToString()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model. Past ONNX's limit of 2 GiB, its weights go into a second file, `path` + ".data"."""
+        if self.store and not self.fits_one_file:
+            save_with_data(self.skeleton, self.store.folder, Path(path))
+        else:
+            write_file(path, self.model_bytes)
 
     @cached_property
     def opset(self) -> int:

@@ -11,6 +11,7 @@ import hashlib
 import math
 import mmap
 import shutil
+import sys
 import tempfile
 import uuid
 import weakref
@@ -23,13 +24,15 @@ import onnx
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
 
 from scatterlab.errors import ScatterError
-from scatterlab.files import replacing, write_file
+from scatterlab.files import replacing
 from scatterlab.workers.janitor import NO_PROCESS, tell_janitor
 
 #: A model whose large tensors have fewer elements than this in all stays whole.
 LEAST_STORED_ELEMENTS = 2**22
 #: Shape inference must be able to read small tensors, so they stay in the skeleton.
 _LEAST_TENSOR_ELEMENTS = 2**12
+#: A runtime may use external data where it lies in the file, so each tensor starts at a multiple of this.
+_ALIGNMENT = 64
 
 _stores: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 
@@ -56,6 +59,10 @@ def tensors_in(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     return filter(uses_external_data, tensors_in(model))
+
+
+def data_files(model: onnx.ModelProto, folder: Path) -> set[Path]:
+    return {folder / ExternalDataInfo(tensor).location for tensor in external_tensors(model)}
 
 
 def _is_large(tensor: onnx.TensorProto) -> bool:
@@ -86,12 +93,18 @@ def stored(model: onnx.ModelProto, folder: Path | None, source: Path | None = No
         elif not is_external:
             _put(tensor, tensor.raw_data or _as_raw(tensor), folder)
         elif source:
-            place = ExternalDataInfo(tensor)
-            with (source / place.location).open("rb") as file:
-                mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            _put(tensor, mapped[place.offset or 0 :][: place.length], folder)
+            _put(tensor, _mapped(tensor, source), folder)
     # Clearing a field frees nothing while its message lives.
     return model if keeps_all else onnx.load_from_string(model.SerializeToString())
+
+
+def _mapped(tensor: onnx.TensorProto, folder: Path) -> bytes | memoryview:
+    """The bytes of a tensor that lies in another file. An empty file cannot be mapped."""
+    place = ExternalDataInfo(tensor)
+    if 0 in tensor.dims:
+        return b""
+    with (folder / place.location).open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[place.offset or 0 :][: place.length]
 
 
 def _as_raw(tensor: onnx.TensorProto) -> bytes:
@@ -179,16 +192,30 @@ def received(sent: bytes | str) -> tuple[onnx.ModelProto, Path | None]:
     """In a worker: the skeleton that `sendable` gave, and the folder of its weights."""
     if isinstance(sent, bytes):
         return onnx.load_from_string(sent), None
+    _allow_many_open_files()
     return onnx.load_from_string(Path(sent).read_bytes()), Path(sent).parent
 
 
-def save_with_data(skeleton: onnx.ModelProto, store: Store, path: Path) -> None:
-    """Save a model that is too large for one file, with its weights beside it in `path` + ".data"."""
+def _allow_many_open_files() -> None:
+    """Each mapped tensor keeps a file open, and a process starts with room for only 256 or 1,024 of them."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if most == resource.RLIM_INFINITY:
+            # macOS says that it has no limit, but refuses more than this.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, 10_240), most))
+        else:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def save_with_data(skeleton: onnx.ModelProto, folder: Path, path: Path) -> None:
+    """Save a model whose weights lie in `folder`, with all of them beside it in `path` + ".data"."""
     model, data_path = onnx.load_from_string(skeleton.SerializeToString()), path.with_name(f"{path.name}.data")
-    with replacing(data_path) as draft, draft.open("wb") as data:
+    # Neither file takes the place of an older one until both are written.
+    with replacing(path) as model_draft, replacing(data_path) as data_draft, data_draft.open("wb") as data:
         for tensor in external_tensors(model):
+            data.write(bytes(-data.tell() % _ALIGNMENT))
             start = data.tell()
-            with (store.folder / ExternalDataInfo(tensor).location).open("rb") as file:
-                shutil.copyfileobj(file, data)
-            _refer(tensor, data_path.name, start, data.tell() - start)
-        write_file(path, model.SerializeToString())
+            _refer(tensor, data_path.name, start, data.write(_mapped(tensor, folder)))
+        model_draft.write_bytes(model.SerializeToString())

@@ -48,7 +48,8 @@ def bug_report(row: Row, whole_report: str) -> str:
     outcome = OUTCOMES[row.verdict]
     parts = [f"## {markdown_text(shown._examiner.name)} {outcome} ({markdown_text(row.route)})"]
     try:
-        script = markdown_code(call_script(call, shown.route) if call else program_script(row), "python")
+        code = call_script(call, shown.route) if call else program_script(row, is_for_posting=True)
+        script = markdown_code(code, "python")
         parts += ["### To reproduce", "This script exits non-zero while the bug is there.", script]
     except ScatterError as error:
         parts.append(markdown_text(error))

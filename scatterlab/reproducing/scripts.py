@@ -34,6 +34,8 @@ from scatterlab.verdicts.verdict import Stage
 
 _MOST_PRINTED_BYTES = 20_000
 _PARTS = "scatterlab.reproducing.script_parts"
+_IN_A_FILE = """# The model is too large to stand here, so it must lie in the working folder as model.onnx.
+# In scatterlab, row.exported.save("model.onnx") writes the model that the failing row ran."""
 _ANY_CHARACTER = """if hasattr(sys.stdout, "reconfigure"):
     sys.stdout.reconfigure(errors="replace")  # torch prints signs that Windows' code pages lack"""
 
@@ -121,7 +123,8 @@ def call_script(call: Call, route: Route) -> str:
         functions, opening, running = _runtime(route, arrays)
         found = f"np.array({running}[0])"
         if exporter_named(route.exporter).lower:
-            lines = [*_model_lines(export_checked(call, route.request)), expected]
+            exported = export_checked(call, route.request)
+            lines = [_proto_line(exported), _feeds_line(exported), expected]
         else:
             inputs = [name for name in call.arrays if name not in route.constants]
             lines = [
@@ -140,13 +143,17 @@ def call_script(call: Call, route: Route) -> str:
     return _installation(route) + with_imports([*filter(None, lines), f"\n{functions}", opening, *check])
 
 
-def _model_lines(runnable: Runnable) -> list[str]:
+def _proto_line(runnable: Runnable) -> str:
     model = onnx.ModelProto.FromString(runnable.model_bytes)
     model.ClearField("producer_name")
     for described in (*model.graph.node, *model.graph.initializer):
         described.ClearField("doc_string")
+    return f"proto = {_model_literal(model)}"
+
+
+def _feeds_line(runnable: Runnable) -> str:
     feeds = "".join(f"    {literal(name)}: {array_literal(array, 'np')},\n" for name, array in runnable.feeds.items())
-    return [f"proto = {_model_literal(model)}", f"feeds = {{\n{feeds}}}"]
+    return f"feeds = {{\n{feeds}}}"
 
 
 def _model_literal(model: onnx.ModelProto) -> str:
@@ -200,12 +207,15 @@ def _repeated(lines: list[str], repeats: int) -> list[str]:
     return [*lines, 'print("The result is right.")']
 
 
-def program_script(row: Row) -> str:
-    """For a failure that needs its context: the reporter's own script with a check in it, or else the model."""
-    return _installation(row.route) + _program_code(row)
+def program_script(row: Row, *, is_for_posting: bool = False) -> str:
+    """For a failure that needs its context: the reporter's own script with a check in it, or else the model.
+
+    A script that is for posting leaves a large model in a file, and so does any script past ONNX's limit of 2 GiB.
+    """
+    return _installation(row.route) + _program_code(row, is_for_posting)
 
 
-def _program_code(row: Row) -> str:
+def _program_code(row: Row, is_for_posting: bool) -> str:
     examiner: Any = row._examiner.suited_to(row.route)
     subject, example = examiner.subject, row._judgement.example or examiner.example
     outputs, step = example.outputs or [], getattr(subject, "step", {})
@@ -215,15 +225,15 @@ def _program_code(row: Row) -> str:
         return _around_the_code(subject, ["check_compiled_calls"], [], f"check_compiled_calls({tolerance})")
     if not row.route.exports:
         raise ScatterError("No scatter fails alone, and no script can be written for the whole model on this provider.")
-    functions, opening, running = _runtime(row.route, [*outputs, *example.feeds.values()])
-    check = [opening, *_repeated([f"assert_close({running}, expected, {tolerance})"], row.repeats)]
+    arrays = [*outputs, *example.feeds.values()]
+    functions, opening, running = _runtime(row.route, arrays)
+    comparing = _repeated([f"assert_close({running}, expected, {tolerance})"], row.repeats)
     if "exporters" in step and not exporter_named(row.exporter).is_ours:
         others = [Name(array_literal(array, "torch")) for array in row.inputs.values()] if row.inputs else None
         given = ", ".join(map(literal, (step["ordinal"], list(example.feeds), subject.numbers, others)))
         changes = subject.ask("changes_as_code", {"request": vars(row.route.request)})
-        check.insert(
-            0, f'assert {row.opset} in [entry.version for entry in proto.opset_import], "it has another opset"'
-        )
+        same_opset = f'assert {row.opset} in [entry.version for entry in proto.opset_import], "it has another opset"'
+        check = [same_opset, opening, *comparing]
         definitions = [functions, "def check(proto, feeds, expected):", textwrap.indent("\n".join(check), "    "), "\n"]
         return _around_the_code(
             subject, ["check_the_export", "assert_close"], definitions, f"check_the_export(check, {given}, {changes})"
@@ -233,11 +243,21 @@ def _program_code(row: Row) -> str:
             "This export fails only in context, and a live model has no source to post. Use sl.from_code."
         )
     model = row.exported.skeleton
+    runnable = Runnable(model, subject.feeds_for(model, example.feeds) if row.exporter else example.feeds)
+    provider = row.route.provider
+    if not runnable.fits_one_file and runtime_of(provider).opens_paths and not newest_ir_version(provider):
+        making, opening = [_IN_A_FILE], _runtime(row.route, arrays, '"model.onnx"')[1]
+    elif runnable.store and runnable.fits_one_file and is_for_posting:
+        making = [_IN_A_FILE, 'proto = onnx.load("model.onnx")']
+    else:
+        making = [_proto_line(runnable)]
     lines = [
-        *_model_lines(Runnable(model, subject.feeds_for(model, example.feeds) if row.exporter else example.feeds)),
+        *making,
+        _feeds_line(runnable),
         f"expected = [{', '.join(array_literal(np.asarray(output), 'np') for output in outputs)}]",
         f"\n{functions}{source_of((_PARTS, 'assert_close'))}",
-        *(check if outputs else [opening, running]),
+        opening,
+        *(comparing if outputs else [running]),
     ]
     if row.exporter:
         lines.insert(

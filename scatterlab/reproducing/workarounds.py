@@ -44,16 +44,13 @@ def _by_rewriting(row: Row, route: Route) -> list[str]:
     """A rewrite keeps what the graph means, so it is tried only where the graph is right and its runtime is not."""
     if row.exported is None or row.stage in (Stage.EXPORT, Stage.OPTIMIZE, Stage.EDIT) or row.inputs:
         return []
-    # Checking the new model takes it in one piece.
-    if not row.exported.fits_one_file:
-        return []
     if not attempt(row._examiner, replace(route, provider=SECOND_RUNTIME, repeats=1)).verdict.is_right:
         return []
     for avoid in ((), ("ScatterND", "ScatterElements")):
         with contextlib.suppress(ScatterError):
             new = rewrite(row.exported, route.provider, avoid)
             # The rewrite's own check is against the CPU, which may be the very runtime that is wrong.
-            program = load(new.model, feeds=row.exported.feeds)
+            program = load(new._skeleton, feeds=row.exported.feeds)
             report = compare(
                 program, baseline=row.exported, providers=[route.provider], repeats=route.repeats, diagnose=False
             )

@@ -23,6 +23,7 @@ from scatterlab.markup import html_table, shortened, text_table
 from scatterlab.providers.forecasts import Forecast
 from scatterlab.providers.models import convert_feeds, name_nodes, nodes_in
 from scatterlab.providers.provider import Provider, kind_of, role_of, settings_of
+from scatterlab.providers.weights import sendable
 from scatterlab.resource_limits import describe_bytes
 from scatterlab.rewriting.facts import Facts, facts_of
 from scatterlab.rewriting.positions import NotFixed, OutOfRange, positions_of
@@ -221,11 +222,9 @@ def _add_shares(rows: list[AuditRow], facts: Facts, source: Source, target: Targ
         raise MemoryError("Its weights were left on disk.")
     is_profiled = target and target.runs_here and role_of(target.provider).module == role_of(Provider("cpu")).module
     provider = target.provider if target and is_profiled else Provider("cpu")
-    request = {
-        "model": source.with_weights(facts.model).SerializeToString(),
-        "feeds": convert_feeds(facts.model, source.feeds),
-    }
-    seconds = pool.call(role_of(provider), "profile", request | {"settings": settings_of(provider), "repeats": 5})
+    request = {"feeds": convert_feeds(facts.model, source.feeds), "settings": settings_of(provider), "repeats": 5}
+    with sendable(source.for_running(facts.model)) as model:
+        seconds = pool.call(role_of(provider), "profile", request | {"model": model})
     served, total = _served(facts), sum(seconds.values())
     for row in rows:
         row.serving = [name for name, scatters in served.items() if row.node in scatters and name != row.node]

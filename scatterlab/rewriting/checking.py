@@ -48,7 +48,7 @@ class _Rewritten(Program):
         self.name, self.calls, self.notes, self.untested, self._runnable = name, [], notes, untested, runnable
 
     def _export(self, request: Request) -> Exported:
-        return Exported(self._runnable.model, self._runnable.feeds, request=request)
+        return Exported(self._runnable.skeleton, self._runnable.feeds, request=request)
 
     def nodes_of(self, number: int, exported: Exported) -> list[str]:
         return []
@@ -71,7 +71,7 @@ class _RewriteExaminer(Examiner):
         return worst(*(run_and_judge(case.runnable, route, partial(self._judge, case)) for case in self._cases))
 
     def _judge(self, case: _Case, found: list[Any]) -> Judgement:
-        names = [output.name for output in case.runnable.model.graph.output]
+        names = [output.name for output in case.runnable.skeleton.graph.output]
         judgement = self._tolerance.judge_all(names, found, case.expected)
         if judgement.is_right:
             return judgement
@@ -96,7 +96,7 @@ def check(work: Work) -> tuple[Report, tuple[float, float] | None]:
     elif any(map(is_random, nodes_in(source.model))):
         untested.append("The model draws random numbers, so only the pieces that changed were compared.")
     else:
-        old, new = source.with_weights(source.model), source.with_weights(work.model)
+        old, new = source.for_running(source.model), source.for_running(work.model)
         cases = [
             _Case(Runnable(old, feeds), Runnable(new, feeds), expected)
             for feeds, expected in _examples(work, old, untested)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -13,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx_ir
 from onnx import inliner
 
 from scatterlab.calls.rules import choice_problem
@@ -23,9 +21,9 @@ from scatterlab.exporters.editing import is_scatter, scatters_in
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.upgrade import upgrade
 from scatterlab.markup import html_table
-from scatterlab.providers.models import SCATTER_BUILDERS, Runnable, graphs_in, name_nodes, opset_of
+from scatterlab.providers.models import SCATTER_BUILDERS, Runnable, graphs_in, name_nodes, open_model, opset_of
 from scatterlab.providers.provider import Provider
-from scatterlab.providers.weights import external_tensors
+from scatterlab.providers.weights import data_files, external_tensors, save_with_data, stored
 from scatterlab.rewriting.checking import check
 from scatterlab.rewriting.examples import sizings_for
 from scatterlab.rewriting.facts import facts_of
@@ -67,30 +65,23 @@ class Rewrite:
     @cached_property
     def model(self) -> onnx.ModelProto:
         """With its weights, unless they are past what one protobuf message holds. They then stay in their files."""
-        fits = self._source.weight_bytes < _MOST_IN_ONE_MESSAGE
-        return self._source.with_weights(self._skeleton) if fits else self._source.with_own_weights(self._skeleton)
+        source, model = self._source, open_model(self._skeleton)
+        if source.has_own_files and source.weight_bytes >= _MOST_IN_ONE_MESSAGE:
+            return model
+        return stored(model, None, Path(source.folder))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. Weights that lay in other files go to one beside it, with ".data" added to its name."""
         path, source = Path(path), self._source
-        model, weights = source.with_own_weights(self._skeleton), f"{path.name}.data"
-        originals = [
-            Path(source.folder, onnx.external_data_helper.ExternalDataInfo(each).location)
-            for each in external_tensors(model)
-        ]
-        for written in (path, *([path.with_name(weights)] if originals else [])):
-            if source.path and written.exists() and any(written.samefile(each) for each in {source.path, *originals}):
+        has_data = source.has_own_files and source.path is not None and any(external_tensors(self._skeleton))
+        originals = {source.path, *data_files(source.model, Path(source.folder))} if source.path else set()
+        for written in [path, path.with_name(f"{path.name}.data")] if has_data else [path]:
+            if written.exists() and any(each.exists() and written.samefile(each) for each in originals):
                 raise ScatterError(f"{written} belongs to the model that was rewritten. Save under another name.")
-        # A failure on the way leaves any older file as it was.
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".scatterlab-") as folder:
-            if originals and source.path:
-                held = onnx_ir.from_proto(model)
-                onnx_ir.external_data.set_base_dir(held.graph, source.folder)
-                onnx_ir.save(held, Path(folder, path.name), format="protobuf", external_data=weights)
-                os.replace(Path(folder, weights), path.with_name(weights))
-            else:
-                Path(folder, path.name).write_bytes(model.SerializeToString())
-            os.replace(Path(folder, path.name), path)
+        if has_data:
+            save_with_data(self._skeleton, Path(source.folder), path)
+        else:
+            Runnable(self._skeleton, {}).save(path)
 
     @property
     def summary(self) -> str:

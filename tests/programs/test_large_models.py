@@ -120,12 +120,12 @@ def test_the_script_for_its_failure_shows_that_failure(tmp_path):
 
 @pytest.mark.parametrize("fits_one_file", [True, False])
 @pytest.mark.upstream
-def test_a_rewrite_is_tried_only_on_a_model_that_fits_one_file(fits_one_file, monkeypatch):
+def test_a_rewrite_is_tried_whether_or_not_the_model_fits_one_file(fits_one_file, monkeypatch):
     feeds = FEEDS | {"updates": np.array([[np.nan, 2], [2, 2]], "float32")}
     report = sl.compare(sl.load(large_model(), feeds=feeds), providers="cpu")
     if not fits_one_file:
         monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 2**20)
-    assert any("Rewrite" in advice for advice in report.workarounds()) == fits_one_file
+    assert any("Rewrite" in advice for advice in report.workarounds())
 
 
 @pytest.mark.parametrize(("reduction", "verdict"), [("amax", "match"), ("mean", "wrong")])
@@ -134,3 +134,50 @@ def test_a_script_with_a_large_model(reduction, verdict):
     program = sl.from_code(SCRIPT.replace("REDUCTION", reduction))
     (row,) = sl.compare(program, exporters="dynamo", providers="cpu", diagnose=False).rows
     assert row.verdict == verdict and row.exported.skeleton.ByteSize() < 2**16
+
+
+@pytest.mark.parametrize("fits_one_file", [True, False])
+@pytest.mark.upstream
+def test_a_bug_report_leaves_it_in_a_file(fits_one_file, tmp_path, monkeypatch):
+    model = large_model()
+    model.graph.node.extend(
+        onnx.parser.parse_node(text) for text in ("short = Cast <to = 5> (out)", "no = Relu (short)")
+    )
+    model.graph.output.append(onnx.helper.make_tensor_value_info("no", onnx.TensorProto.INT16, [2, COLUMNS]))
+    if not fits_one_file:
+        monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 2**20)
+    report = sl.compare(sl.load(model, feeds=FEEDS), providers="cpu")
+    script = report.bug_report(report.rows[0]).partition("```python\n")[2].partition("```")[0]
+    assert len(script) < 2**16
+    report.rows[0].exported.save(tmp_path / "model.onnx")
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert all("Could not find an implementation for" in text for text in (report.rows[0].detail, done.stderr))
+
+
+@pytest.mark.parametrize("form", ["one file", "external data", "zip", "ModelProto", "Program"])
+def test_it_is_rewritten_and_run_whole_in_every_form(form, tmp_path):
+    makers = {"ModelProto": large_model, "Program": lambda: sl.load(large_model())}
+    given = makers[form]() if form in makers else saved(tmp_path, form)
+    new = sl.rewrite(given, avoid="ScatterElements", feeds=FEEDS)
+    assert not new.kept and new.report.conclusion == "passes" and new.seconds
+    assert sl.audit(given, feeds=FEEDS).rows[0].share > 0
+    del given
+    gc.collect()
+    new.save(tmp_path / "new.onnx")
+    assert (tmp_path / "new.onnx.data").exists() == (form == "external data")
+    (expected,) = onnxruntime.InferenceSession(large_model().SerializeToString()).run(None, FEEDS)
+    for model in (tmp_path / "new.onnx", new.model.SerializeToString()):
+        np.testing.assert_array_equal(onnxruntime.InferenceSession(model).run(None, FEEDS)[0], expected)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit.")
+def test_it_may_have_more_tensors_than_a_process_may_open_files(tmp_path):
+    model = large_model()
+    for number in range(300):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((4, COLUMNS), number, "f"), f"w{number}"))
+    model.graph.node.add(op_type="Sum", input=[f"w{number}" for number in range(300)], output=["total"])
+    model.graph.output.append(onnx.helper.make_tensor_value_info("total", onnx.TensorProto.FLOAT, [4, COLUMNS]))
+    onnx.save(model, tmp_path / "m.onnx")
+    command = 'ulimit -Sn 256 && exec "$0" -m scatterlab check m.onnx --strict --provider cpu'
+    done = subprocess.run(["sh", "-c", command, sys.executable], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
