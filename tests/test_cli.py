@@ -49,6 +49,14 @@ def test_check(arguments, status, expected, capsys, monkeypatch):
     assert expected in (printed.err if status == 2 else printed.out)
 
 
+@pytest.mark.slow
+def test_checking_a_script_leaves_the_slow_imports_to_the_workers():
+    code = f"import sys; from scatterlab.cli import main; main(['check', {str(REPORTS / 'pasted/bare_lines.txt')!r}]); "
+    code += "print({'torch', 'onnxruntime', 'onnx_ir', 'onnx.reference'} & set(sys.modules))"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "match" in printed and printed.endswith("set()\n")
+
+
 @pytest.mark.upstream
 def test_check_writes_a_bug_report(tmp_path):
     sl.scatter_elements([1.0], [0, 0], [float("nan"), 2], reduction="max").save(tmp_path / "call.json")

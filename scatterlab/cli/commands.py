@@ -137,10 +137,11 @@ def _check(options: argparse.Namespace) -> int:
     routes, file = _routes(options), options.file
     if options.report:
         check_destination("--report", options.report, file, options.feeds)
-    judge = sl.reproduce if options.as_reported else sl.compare
     with showing_progress(f"Checking {file.name}", in_logs=True):
         with waiting_for("opening it"):
             subject = open_subject(file, options.feeds)
+        # Naming either one loads it, which must not delay the start of torch above.
+        judge = sl.reproduce if options.as_reported else sl.compare
         report = judge(subject, **routes, repeats=options.repeats, dynamic=options.dynamic)
         if options.report:
             write_file(options.report, report._reply())

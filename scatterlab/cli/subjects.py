@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import scatterlab as sl
 from scatterlab.errors import ScatterError
 from scatterlab.programs.isolating import shared_worker
+from scatterlab.programs.opening import is_data
+from scatterlab.programs.text_files import read_text
 from scatterlab.workers import pool
 
 
 def open_subject(file: Path, feeds: Path | None) -> Any:
     """If the file is code, this runs it."""
-    from scatterlab.programs.opening import is_data
-    from scatterlab.programs.text_files import read_text
-
     if is_data(file):
         return sl.load(file, feeds=feeds)
     if feeds:
@@ -35,11 +35,17 @@ def check_destination(flag: str, path: Path, file: Path, feeds: Path | None) -> 
         raise ScatterError(f"The folder {path.parent} for {flag} does not exist.")
     if path.is_dir():
         raise ScatterError(f"{flag} {path} is a folder. Give the name of a file.")
-    if path.exists():
-        from scatterlab.programs.model_files import files_read
+    if path.exists() and any(each.exists() and path.samefile(each) for each in _files_read(file, feeds)):
+        raise ScatterError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
 
-        if any(each.exists() and path.samefile(each) for each in files_read(file, feeds)):
-            raise ScatterError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
+
+def _files_read(file: Path, feeds: Path | None) -> Iterable[Path]:
+    if not feeds and not is_data(file):
+        return [file]
+    # This loads onnx, which for a script would delay the start of torch.
+    from scatterlab.programs.model_files import files_read
+
+    return files_read(file, feeds)
 
 
 def _prepare_meanwhile() -> None:

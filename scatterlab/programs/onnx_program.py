@@ -6,7 +6,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -25,11 +25,13 @@ from scatterlab.programs.widening import widened_model
 from scatterlab.providers import models, running
 from scatterlab.providers.models import Runnable
 from scatterlab.providers.provider import Provider
-from scatterlab.providers.runtimes.baseline import Recording
 from scatterlab.providers.weights import sendable
 from scatterlab.resource_limits import check_array
 from scatterlab.workers import pool
 from scatterlab.workers.waiting import waiting_for
+
+if TYPE_CHECKING:
+    from scatterlab.providers.runtimes.baseline import Recording
 
 NO_EXPORTER = "An ONNX model is not exported, so exporter and lowering do nothing. sl.rewrite changes its scatters."
 

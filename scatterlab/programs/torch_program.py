@@ -13,7 +13,6 @@ import onnx
 from scatterlab.calls.arguments import array_from_list, from_tensor, is_tensor
 from scatterlab.calls.storage import call_from_json
 from scatterlab.errors import ScatterError, error_for, refuse
-from scatterlab.exporters.downgrade import downgrade
 from scatterlab.exporters.export import checked_need, exporter_named
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.naming import plain_name
@@ -123,6 +122,8 @@ class TorchProgram(Program):
             return replace(moved._export(plain, probed, deep), request=request)
         exporter = exporter_named(request.exporter)
         if exporter.lower and request.opset < exporter.lowest_opset:
+            from scatterlab.exporters.downgrade import downgrade  # It is slow to load, and seldom needed.
+
             # torch builds no older graph from a translation table, so we move its graph down afterwards.
             model = downgrade(
                 self._export(replace(request, opset=exporter.lowest_opset), probed, deep).skeleton, request.opset

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir
 from onnx.reference.op_run import OpRun
 
 from scatterlab.providers.models import graphs_in, nodes_in, opset_of
@@ -28,6 +27,9 @@ def repaired(model: onnx.ModelProto) -> onnx.ModelProto:
             graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), _ALWAYS))
     if _is_sorted(model.graph):
         return model
+    # It is slow to load, and few models need it.
+    import onnx_ir
+
     # Some converters leave nodes out of order, and ONNX Runtime takes them so.
     held = onnx_ir.from_proto(model)
     held.graph.sort()
