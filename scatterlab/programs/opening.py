@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
-import threading
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json
-from scatterlab.errors import RouteError, ScatterError, UnavailableError
+from scatterlab.errors import ScatterError
 from scatterlab.programs.text_files import TEXT_MODEL_SUFFIXES, is_model_text, is_saved_call, read_json, read_text
-from scatterlab.workers import pool
-from scatterlab.workers.worker import Role
 
 if TYPE_CHECKING:
     import onnx
@@ -26,8 +21,6 @@ if TYPE_CHECKING:
 _DATA_SUFFIXES = (".json", ".onnx", *TEXT_MODEL_SUFFIXES, ".zip")
 
 _MOST_CHARACTERS = 2**25
-# torch.onnx.export is not thread-safe.
-_LIVE_LOCK = threading.RLock()
 
 
 def load(
@@ -127,64 +120,10 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
         >>> sl.capture(lambda x, i: x.index_fill(0, i, 7), (torch.zeros(3), torch.tensor([1]))).calls[0].result()
         array([0., 7., 0.], dtype=float32)
     """
-    import torch
+    from scatterlab.programs.live_models import LiveModel
 
-    from scatterlab.programs.isolating import worker_for
-    from scatterlab.programs.shipping import pack
-    from scatterlab.programs.torch_model import TorchModel
-    from scatterlab.programs.torch_program import TorchProgram
-    from scatterlab.providers.weights import Store
-    from scatterlab.releases.environments import Need, environment_for
-    from scatterlab.releases.packages import listed
-
-    arguments, token = args if isinstance(args, tuple | list) else (args,), uuid.uuid4().hex
-    store, options = Store(), {"dynamic_shapes": dynamic_shapes}
-    held = TorchModel(model, arguments, kwargs or {}, options, store.folder, as_it_is=False)
-    own_worker, stays_here = worker_for(held, token), False
-
-    def ask_here(method: str, arguments: dict[str, Any]) -> Any:
-        with _LIVE_LOCK:
-            try:
-                return getattr(held, method)(**arguments)
-            except ScatterError:
-                raise
-            except Exception as error:
-                raise RouteError(f"The model raised {type(error).__name__}: {error}") from error
-
-    def ask_in(worker: Role, method: str, arguments: dict[str, Any]) -> Any:
-        request: dict[str, Any] = {"token": token, "packed": None, "method": method, "arguments": arguments}
-        while not (answer := pool.call(worker, "ask_live", request)):
-            request["packed"] = pack(held)
-        return answer[0]
-
-    @functools.cache
-    def moved_to(need: Need) -> tuple[TorchProgram, None]:
-        ask_there = functools.partial(ask_in, worker_for(held, token, environment_for(need).hosting))
-        try:
-            moved = TorchProgram(program.name, ask_there, ask_there("record", {}), store)
-        except RouteError as error:
-            cause = str(error).partition(" Its last output")[0]
-            reason = f"The live model cannot be moved to {listed(need.releases)} ({cause})."
-            raise UnavailableError(f"{reason} Give its code to sl.from_code.") from None
-        moved.need, moved.moved_to = need, moved_to
-        return moved, None
-
-    def ask(method: str, arguments: dict[str, Any]) -> Any:
-        nonlocal stays_here
-        try:
-            if not stays_here:
-                return ask_in(own_worker, method, arguments)
-        except UnavailableError as error:
-            stays_here = True
-            notes.append(f"The model cannot be moved to a worker ({error}), so torch exports it in this process.")
-        return ask_here(method, arguments)
-
-    with torch.random.fork_rng(devices=[]):
-        reply = ask_here("record", {})
-    notes = reply["notes"]
-    program = TorchProgram(getattr(model, "__name__", type(model).__name__), ask, reply, store)
-    program.moved_to = moved_to
-    return program
+    arguments = args if isinstance(args, tuple | list) else (args,)
+    return LiveModel(model, arguments, kwargs or {}, dynamic_shapes).captured()
 
 
 def from_code(

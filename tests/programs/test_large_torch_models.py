@@ -135,6 +135,20 @@ def test_a_live_model_reaches_its_worker_by_path_and_as_it_was_captured(monkeypa
     assert not folder.exists()
 
 
+def test_dropping_a_captured_program_frees_its_copy_without_the_garbage_collector():
+    model = Embedded()
+    # The first capture imports parts of torch, and those imports keep its frames in cycles.
+    sl.capture(model, ARGUMENTS)
+    gc.disable()
+    try:
+        program = sl.capture(model, ARGUMENTS)
+        (file,) = program._store.folder.iterdir()
+        del program
+        assert not file.exists()
+    finally:
+        gc.enable()
+
+
 def test_a_live_model_that_writes_to_its_parameter_starts_from_the_same_values_each_time():
     class Counting(Embedded):
         def forward(self, rows, index):
