@@ -74,13 +74,44 @@ def unrun_lines(code: str, ran: set[int]) -> list[int]:
     return sorted(lines)
 
 
+def _full_names(tree: ast.AST) -> dict[str, str]:
+    """What each imported name stands for, such as "subprocess.run" for the `run` of `from subprocess import run`."""
+    names: dict[str, str] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            names |= {alias.asname: alias.name for alias in node.names if alias.asname}
+    return names
+
+
+def _calls_that_start_processes(tree: ast.AST) -> Iterator[ast.Call]:
+    full_names = _full_names(tree)
+    definitions = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef | ast.FunctionDef))
+    defined = {node.name: node for node in definitions if node.name not in full_names}
+
+    def is_imported_starter(callee: ast.expr) -> bool:
+        first, dot, rest = ast.unparse(callee).partition(".")
+        name = full_names.get(first, first) + dot + rest
+        # psutil's Process only looks at a process.
+        return first != "self" and name != "psutil.Process" and bool(_PROCESSES.fullmatch(name))
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            # The script's own `Pool` may well be a layer, so its bases count and its name does not.
+            own = defined.get(ast.unparse(node.func))
+            if any(map(is_imported_starter, getattr(own, "bases", ()) if own else [node.func])):
+                yield node
+
+
 def unwatched_work(code: str) -> Iterator[tuple[int, str]]:
     """The lines that do something which cannot be watched, each with the end of a sentence about it."""
-    for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Call) and _PROCESSES.fullmatch(ast.unparse(node.func)):
-            if not _HOUSEKEEPING.search(ast.unparse(node)):
-                yield node.lineno, "runs in another process is not judged"
-        elif isinstance(node, ast.ClassDef) and re.search(r"\.backward\(|\bgrad\(", code):
+    tree = ast.parse(code)
+    for call in _calls_that_start_processes(tree):
+        if not _HOUSEKEEPING.search(ast.unparse(call)):
+            yield call.lineno, "runs in another process is not judged"
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef) and re.search(r"\.backward\(|\bgrad\(", code):
             methods = {each.name for each in node.body if isinstance(each, ast.FunctionDef)}
             if "backward" in methods and any(ast.unparse(base).endswith("Function") for base in node.bases):
                 yield node.lineno, f"defines as the gradient of {node.name} is the script's own, and is not checked"

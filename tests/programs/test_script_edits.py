@@ -6,6 +6,7 @@ import pytest
 from programs.test_script_steps import ADD, EXPORTED, MODEL, START, report_on
 
 import scatterlab as sl
+from scatterlab.programs.unrun_lines import unwatched_work
 
 LOADED = EXPORTED + 'model = onnx.load("m.onnx")\n'
 BREAK = 'next(node for node in model.graph.node if node.op_type == "ScatterElements").attribute[1].s = b"mul"\n'
@@ -130,6 +131,26 @@ OPENED = MODEL + "runner = ort.InferenceSession(model.SerializeToString())\n"
 def test_work_out_of_sight_is_untested(text, reason):
     report = report_on(text)
     assert report.conclusion == "untested" and reason.lower() in " ".join(report.untested).lower(), report
+
+
+@pytest.mark.parametrize(
+    ("before", "call", "starts_one"),
+    [
+        ("from multiprocessing import Pool", "Pool(2)", True),
+        ("from multiprocessing import Pool as Workers", "Workers(2)", True),
+        ("from subprocess import run", "run(['python', 'export.py'])", True),
+        ("import subprocess as shell", "shell.check_call(['python', 'export.py'])", True),
+        ("context = multiprocessing.get_context('spawn')", "context.Process(target=export)", True),
+        ("class Exporting(multiprocessing.Process): pass", "Exporting().start()", True),
+        ("from torch.multiprocessing import spawn", "spawn(export)\nclass Game:\n    def spawn(self): pass", True),
+        ("class Pool(torch.nn.Module): pass", "Pool().eval()", False),
+        ("def spawn(count): pass", "spawn(3)", False),
+        ("pass", "self.Pool(x)", False),
+        ("from psutil import Process", "Process().memory_info()", False),
+    ],
+)
+def test_another_process_is_told_by_what_is_called_and_not_by_its_name(before, call, starts_one):
+    assert [line for line, _ in unwatched_work(f"{before}\n{call}")] == ([2] if starts_one else [])
 
 
 @pytest.mark.parametrize(
