@@ -47,6 +47,8 @@ def load() -> None:
     warnings.filterwarnings("always", "Converting a tensor", torch.jit.TracerWarning)
     # Otherwise torch.compile starts a pool of processes that outlives the script.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    # Every script starts with this call. The first one imports torch's compiler, which is quicker as the worker starts.
+    torch.use_deterministic_algorithms(False)
 
 
 def open_script(
