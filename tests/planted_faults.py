@@ -80,7 +80,7 @@ def onnx_verdict(seed, is_faulty):
     model.graph.initializer.append(onnx.numpy_helper.from_array(error.reshape(run.values[name].shape), "fault"))
     adding = onnx.helper.make_node("Add", ["before_the_fault", "fault"], [name], name="fault")
     model.graph.node.insert(list(model.graph.node).index(node) + 1, adding)
-    faulty = replace(sound, skeleton=model)
+    faulty = replace(sound, proto=model)
     if np.allclose(sl.run(faulty).outputs[0], run.outputs[0], 1e-2, 1e-2):
         return None
     return examiner.examine(faulty, route).verdict

@@ -20,7 +20,7 @@ import scatterlab as sl
 from scatterlab.calls.sampling import random_call
 from scatterlab.calls.storage import call_from_json, call_to_json
 from scatterlab.editor import editing, sharing
-from scatterlab.programs.pasted import commands_in, find_script
+from scatterlab.programs.reports.pasted import commands_in, find_script
 from scatterlab.releases.stated import stated_releases
 
 ROUNDS = int(os.environ.get("SCATTERLAB_FUZZ_ROUNDS", "300"))

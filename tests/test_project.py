@@ -25,6 +25,7 @@ LAYERS = [
         "workers",
         "kernels",
         "calls",
+        "graphs",
         "releases",
         "providers",
         "runtimes",

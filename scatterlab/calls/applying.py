@@ -29,7 +29,7 @@ from scatterlab.kernels.writes import Writes
 from scatterlab.resource_limits import check_writes
 
 _PLAIN = (bool, int, float, str, slice, type(None), type(...))
-_MOST_RECIPES = 256
+_MAX_RECIPES = 256
 #: By everything about a call except the values in its arrays.
 _recipes: dict[Any, Recipe] = {}
 
@@ -62,7 +62,7 @@ def apply(operation: str, /, *arguments: Any, out: ArrayLike | None = None, **op
         result, recipe = _apply(definition, given, target, arrays)
         arguments = tuple(given.values())
         if recipe is not None and signature is not None:
-            if len(_recipes) >= _MOST_RECIPES:
+            if len(_recipes) >= _MAX_RECIPES:
                 _recipes.clear()
             _recipes[signature] = recipe
     if out is None:

@@ -22,7 +22,7 @@ Scalar = bool | int | float
 Take = Callable[[str, Any, str, np.dtype | None], np.ndarray]
 
 _EMPTY_DTYPES = {"data": "float32", "index": "int64", "mask": "bool"}
-_MOST_AXES = 32
+_MAX_AXES = 32
 
 
 def convert_arguments(operation: Operation, given: Mapping[str, Any], *, borrow: bool = False) -> dict[str, Any]:
@@ -163,8 +163,8 @@ def as_array(name: str, value: Any, kind: str = "data", list_dtype: np.dtype | N
     # Finding a dtype's name is slow, and its scalar type is nearly always called the same.
     if value.dtype.type.__name__ not in DTYPES:
         _check_dtype(name, value.dtype.name)
-    if value.ndim > _MOST_AXES:
-        raise ScatterError(f"{name} has {value.ndim} axes, past the limit of {_MOST_AXES}.")
+    if value.ndim > _MAX_AXES:
+        raise ScatterError(f"{name} has {value.ndim} axes, past the limit of {_MAX_AXES}.")
     return value
 
 

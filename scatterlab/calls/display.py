@@ -13,7 +13,7 @@ from scatterlab.calls.literals import Name, key_literal, keywords_literal
 from scatterlab.dtypes import plain
 from scatterlab.markup import html_cell, html_rows
 
-_MOST_ROWS, _MOST_COLUMNS = 12, 10
+_MAX_ROWS, _MAX_COLUMNS = 12, 10
 
 
 def array_summary(array: np.ndarray) -> str:
@@ -33,11 +33,11 @@ def array_html(name: str, array: np.ndarray) -> str:
     table = array.reshape(1, array.size) if array.ndim < 2 else array
     rows = []
     # No row has anything to show in an empty array, and there may be billions of them.
-    for position in itertools.islice(np.ndindex(table.shape[:-1] if array.size else (0,)), _MOST_ROWS):
-        cells = [html_cell(plain(value), "text-align:right") for value in table[position][:_MOST_COLUMNS]]
+    for position in itertools.islice(np.ndindex(table.shape[:-1] if array.size else (0,)), _MAX_ROWS):
+        cells = [html_cell(plain(value), "text-align:right") for value in table[position][:_MAX_COLUMNS]]
         label = [html_cell(list(position), "opacity:.7")] if array.ndim > 2 else []
-        rows.append(label + cells + ([html_cell("…")] if table.shape[-1] > _MOST_COLUMNS else []))
-    if array.size > _MOST_ROWS * table.shape[-1]:
+        rows.append(label + cells + ([html_cell("…")] if table.shape[-1] > _MAX_COLUMNS else []))
+    if array.size > _MAX_ROWS * table.shape[-1]:
         rows.append([html_cell("⋮")])
     return html_rows(rows, f"{name}: {array_summary(array)}")
 

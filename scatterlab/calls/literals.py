@@ -14,7 +14,7 @@ import numpy as np
 
 from scatterlab.dtypes import plain, same_values
 
-_MOST_LISTED = 1024
+_MAX_LISTED = 1024
 _PACKAGES = {
     "ml_dtypes": "import ml_dtypes",
     "np": "import numpy as np",
@@ -73,7 +73,7 @@ def array_literal(array: np.ndarray, library: str) -> str:
         return f"{library}.zeros({shape}, dtype={dtype})"
     if array.size > 8 and same_values(array, first).all() and first[0] != 0:
         return f"{library}.full({shape}, {literal(plain(first[0]))}, dtype={dtype})"
-    if array.size > _MOST_LISTED:
+    if array.size > _MAX_LISTED:
         packed = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
         raw = f'bytearray(zlib.decompress(base64.b64decode("{packed}")))'
         return f"{library}.frombuffer({raw}, dtype={dtype}).reshape({shape})"

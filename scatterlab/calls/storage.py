@@ -18,7 +18,7 @@ from scatterlab.files import write_file
 from scatterlab.resource_limits import check_array
 
 FORMAT, VERSION = "scatterlab-call", 1
-_MOST_LISTED = 4096
+_MAX_LISTED = 4096
 # JavaScript and many JSON tools round integers past this.
 _SAFE_INTEGER = 2**53
 
@@ -67,7 +67,7 @@ def _number_to_json(number: bool | int | float) -> Any:
 
 def _array_to_json(array: np.ndarray) -> dict[str, Any]:
     stored: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape)}
-    if array.size > _MOST_LISTED:
+    if array.size > _MAX_LISTED:
         little_endian = array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", copy=False)
         return stored | {"base64": base64.b64encode(little_endian.tobytes()).decode()}
     return stored | {"values": [_number_to_json(plain(value)) for value in array.flat]}

@@ -12,7 +12,7 @@ import scatterlab as sl
 from scatterlab.errors import ScatterError
 from scatterlab.programs.isolating import shared_worker
 from scatterlab.programs.opening import is_data
-from scatterlab.programs.text_files import read_text
+from scatterlab.programs.reports.text_files import read_text
 from scatterlab.workers import pool
 
 
@@ -43,7 +43,7 @@ def _files_read(file: Path, feeds: Path | None) -> Iterable[Path]:
     if not feeds and not is_data(file):
         return [file]
     # This loads onnx, which for a script would delay the start of torch.
-    from scatterlab.programs.model_files import files_read
+    from scatterlab.programs.onnx_models.model_files import files_read
 
     return files_read(file, feeds)
 

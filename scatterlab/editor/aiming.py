@@ -13,7 +13,7 @@ from scatterlab.editor.editing import array_of, with_arrays
 from scatterlab.errors import ScatterError
 from scatterlab.kernels.writes import Along, Lookup, Writes
 
-_MOST_CONSIDERED = 4096
+_MAX_CONSIDERED = 4096
 
 
 def aim(call: Call, source: int, cell: int) -> Call:
@@ -31,7 +31,7 @@ def aim(call: Call, source: int, cell: int) -> Call:
     if _lands(call, source, cell):
         return call
     wanted = np.array(np.unravel_index(cell, writes.target.view))
-    numbers = numbers[:_MOST_CONSIDERED]
+    numbers = numbers[:_MAX_CONSIDERED]
     reached = np.stack(np.unravel_index(writes.target.offsets_of(writes.grid, numbers), writes.target.view), 1)
     # A source that broadcasts has many writes. Move the one that agrees best with the cell on the axes that are fixed.
     fixed = np.array([isinstance(part, Along) for part in writes.target.coordinates])

@@ -16,7 +16,7 @@ import numpy as np
 from scatterlab.dtypes import plain
 
 # Without a GPU, a browser can highlight about four grids of this many cells within one frame.
-_MOST_CELLS, _MOST_ALONG_AXIS = 144, 24
+_MAX_CELLS, _MAX_ALONG_AXIS = 144, 24
 _CELLS = (6, 5)
 _BINS = (32, 96)
 _ZOOM_FACTOR = 4
@@ -39,7 +39,7 @@ def table_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 
 
 def is_large(shape: tuple[int, ...]) -> bool:
-    return 0 not in shape and (math.prod(shape) > _MOST_CELLS or max(shape, default=1) > _MOST_ALONG_AXIS)
+    return 0 not in shape and (math.prod(shape) > _MAX_CELLS or max(shape, default=1) > _MAX_ALONG_AXIS)
 
 
 def window_on(shape: tuple[int, ...], offset: int, zoom: int = 0) -> Window:

@@ -13,10 +13,10 @@ from scatterlab.calls.call import Call
 from scatterlab.dtypes import cast, is_float
 from scatterlab.editor.arithmetic import equation
 from scatterlab.editor.array_windows import Window, array_view, exact_text, offsets_in_view
-from scatterlab.editor.scene import MOST_LISTED, RESULT, Scene
+from scatterlab.editor.scene import MAX_LISTED, RESULT, Scene
 from scatterlab.kernels.gradients import Weights, weights_of
 
-_MOST_WRITES = 2**22
+_MAX_WRITES = 2**22
 
 
 def why_no_gradient(call: Call) -> str | None:
@@ -24,7 +24,7 @@ def why_no_gradient(call: Call) -> str | None:
         return "This call breaks a rule, so it has no gradient."
     if not is_float(call.data.dtype):
         return "Only floating-point data has a gradient. Choose a dtype such as float32."
-    return f"Gradients are shown for up to {_MOST_WRITES:,} writes." if len(call.trace()) > _MOST_WRITES else None
+    return f"Gradients are shown for up to {_MAX_WRITES:,} writes." if len(call.trace()) > _MAX_WRITES else None
 
 
 def usual_upstream(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -47,7 +47,7 @@ class BackwardScene(Scene):
         return weights_of(self._writes)
 
     def to_json(
-        self, windows: Mapping[str, Window] | None = None, step: int = 0, most: int = MOST_LISTED
+        self, windows: Mapping[str, Window] | None = None, step: int = 0, most: int = MAX_LISTED
     ) -> dict[str, Any]:
         scene, windows = super().to_json(windows, step, most), windows or {}
         for view in scene["arrays"]:

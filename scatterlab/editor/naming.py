@@ -10,14 +10,14 @@ from typing import Any
 from scatterlab.calls.call import Call
 from scatterlab.editor.editing import named_arrays
 
-_MOST_CHARACTERS = 100
+_MAX_CHARACTERS = 100
 _ARRAY_OF_A_KEY = re.compile(r"\b(?:key|indices)_\d+\b")
 
 
 def usable_names(names: Any) -> tuple[str, ...]:
     """Names from a shared text go into code, so they must be nothing but names."""
     is_usable = isinstance(names, list | tuple) and all(
-        isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name) and len(name) <= _MOST_CHARACTERS
+        isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name) and len(name) <= _MAX_CHARACTERS
         for name in names
     )
     return tuple(names) if is_usable and len(set(names)) == len(names) else ()

@@ -17,7 +17,7 @@ from scatterlab.dtypes import DTYPES, cast, dtype_named, integer_range, is_float
 from scatterlab.editor.spreadsheets import number_in_cell, plain_number, quoted, rows_of, without_digit_spaces
 from scatterlab.errors import ScatterError
 
-_MOST_CHARACTERS, _MOST_IN_A_KEY, _MOST_AXES = 8_000_000, 20_000, 32
+_MAX_CHARACTERS, _MAX_IN_A_KEY, _MAX_AXES = 8_000_000, 20_000, 32
 _LOOKALIKES = str.maketrans(
     dict.fromkeys("−–—", "-") | dict.fromkeys("“”‘’", "'") | dict.fromkeys("\ufeff\u200b\u200e\u200f") | {"∞": "inf"}
 )
@@ -38,7 +38,7 @@ _ACCOUNTING = re.compile(r"\([$€£]?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?\)[\t\n][^][
 _KEYWORD = re.compile(r",\s*(?:\w+\s*=|(?:np|numpy|torch)\.\w+\s*\Z|['\"]\w+['\"]\s*\Z)")
 
 
-def _cleaned(text: str, most: int = _MOST_CHARACTERS) -> str:
+def _cleaned(text: str, most: int = _MAX_CHARACTERS) -> str:
     if len(text) > most:
         raise ScatterError(f"This text has {len(text):,} characters, past the limit of {most:,}. Pass it from Python.")
     # NFKC would turn 10² into 102.
@@ -56,7 +56,7 @@ def parse_number(text: str) -> Scalar:
 def parse_shape(text: str) -> tuple[int, ...]:
     """`2×3`, `2x3`, `2, 3`, `(2, 3)` or `torch.Size([2, 3])`. Nothing, or `()`, is 0-d."""
     words = re.sub(r"torch\.Size|[()\[\],xX×*]", " ", _cleaned(text, 400)).split()
-    if len(words) > _MOST_AXES or not all(word.isdecimal() and len(word) < 19 for word in words):
+    if len(words) > _MAX_AXES or not all(word.isdecimal() and len(word) < 19 for word in words):
         raise ScatterError(f"{quoted(text)} is not a shape. Write sizes such as 2×3, or () for a single value.")
     return tuple(map(int, words))
 
@@ -114,8 +114,8 @@ def _nested(text: str) -> Any:
     stack: list[list[Any]] = [[]]
     for word in re.findall(r"[][()]|[^][(),\s]+", text):
         if word in "[(":
-            if len(stack) > _MOST_AXES:
-                raise ScatterError(f"This list is nested more than {_MOST_AXES} deep.")
+            if len(stack) > _MAX_AXES:
+                raise ScatterError(f"This list is nested more than {_MAX_AXES} deep.")
             stack.append([])
         elif word in "])":
             if len(stack) == 1:
@@ -171,7 +171,7 @@ def natural_dtype(values: np.ndarray) -> np.dtype:
 
 def parse_key(text: str, array_named: Callable[[str], Any]) -> tuple[Any, ...]:
     """A key as it stands between brackets: `:, i, j`. `array_named` gives the member for each name."""
-    text = " ".join(_cleaned(text, _MOST_IN_A_KEY).split())
+    text = " ".join(_cleaned(text, _MAX_IN_A_KEY).split())
     # The key may come inside its brackets, or with the array before them.
     whole = re.fullmatch(r"[\w.]+\[.*\]", text)
     for source in [text] if whole else [f"x[{text or '()'}]", f"x{text}"]:

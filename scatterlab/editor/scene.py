@@ -21,10 +21,10 @@ from scatterlab.errors import ScatterError, refuse
 from scatterlab.kernels.writes import COMBINERS, Addressing
 
 RESULT = "result"
-MOST_LISTED = 512
+MAX_LISTED = 512
 _PAGE = 96
-_MOST_FOR_A_CELL = 3
-_MOST_SHUFFLED = 2**24
+_MAX_FOR_A_CELL = 3
+_MAX_SHUFFLED = 2**24
 
 
 def shown_arrays(call: Call) -> dict[str, np.ndarray]:
@@ -65,8 +65,8 @@ class Scene:
             return
         self._writes, self._trace = writes_of(call), call.trace()
         if seed is not None:
-            if len(self._trace) > _MOST_SHUFFLED:
-                raise ScatterError(f"Only up to {_MOST_SHUFFLED:,} writes can be shuffled. Make the call smaller.")
+            if len(self._trace) > _MAX_SHUFFLED:
+                raise ScatterError(f"Only up to {_MAX_SHUFFLED:,} writes can be shuffled. Make the call smaller.")
             self._order = np.random.default_rng(seed).permutation(len(self._trace))
         self.arrays[RESULT] = call.result() if self._order is None else self._trace.replay(self._order)
 
@@ -78,7 +78,7 @@ class Scene:
         """The scene in the next order, preferring one whose result is not this one's."""
         refuse(*self.call.problems)
         first = 0 if self.seed is None else self.seed + 1
-        for seed in range(first, first + (16 if len(self._trace) <= MOST_LISTED else 1)):
+        for seed in range(first, first + (16 if len(self._trace) <= MAX_LISTED else 1)):
             scene = Scene(self.call, seed)
             if not same_values(scene.arrays[RESULT], self.arrays[RESULT]).all():
                 break
@@ -94,7 +94,7 @@ class Scene:
         return int(self._steps(numbers)[0]) if numbers.size else None
 
     def to_json(
-        self, windows: Mapping[str, Window] | None = None, step: int = 0, most: int = MOST_LISTED
+        self, windows: Mapping[str, Window] | None = None, step: int = 0, most: int = MAX_LISTED
     ) -> dict[str, Any]:
         """The cells in these windows, their writes, and a page of writes: up to `most`, or else those near `step`."""
         windows = {name: (windows or {}).get(name, Window()) for name in self.arrays}
@@ -167,7 +167,7 @@ class Scene:
     def _numbers_touching(self, seen: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         counts = self._trace.counts.reshape(-1)
         return [
-            addressing.numbers_at(self._writes.grid, entry)[:_MOST_FOR_A_CELL]
+            addressing.numbers_at(self._writes.grid, entry)[:_MAX_FOR_A_CELL]
             for name, addressing in self._addressings.items()
             for entry in np.unique(seen[name] // max(self._depth(name), 1)).tolist()
             if name != RESULT or counts[entry]

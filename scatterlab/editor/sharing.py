@@ -12,7 +12,7 @@ from typing import Any
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json, call_to_json
 from scatterlab.errors import ScatterError
-from scatterlab.programs.text_files import is_saved_call, parse_json
+from scatterlab.programs.reports.text_files import is_saved_call, parse_json
 from scatterlab.resource_limits import check_bytes
 
 VERSION = 1

@@ -21,7 +21,7 @@ _CURRENCIES = "$€£¥₹ "
 _COLUMNS = "Commas part the columns"
 #: A cell among spaces. Its currency or its per cent sign may stand apart from it.
 _WORD = re.compile(r"(?:[$€£¥₹] +)?\S+(?: +[%$€£¥₹](?!\S))?")
-_MOST_IN_AN_EXAMPLE = 3
+_MAX_IN_AN_EXAMPLE = 3
 
 
 def quoted(text: str) -> str:
@@ -144,4 +144,4 @@ def _only_reading(text: str, readings: dict[str, Rows | ScatterError]) -> Rows:
 
 def _example(rows: Rows) -> str:
     row = rows[0]
-    return " | ".join(map(str, row[:_MOST_IN_AN_EXAMPLE])) + (" | …" if len(row) > _MOST_IN_AN_EXAMPLE else "")
+    return " | ".join(map(str, row[:_MAX_IN_AN_EXAMPLE])) + (" | …" if len(row) > _MAX_IN_AN_EXAMPLE else "")

@@ -18,7 +18,7 @@ from scatterlab.errors import ScatterError
 
 _AXIS_NAMES = ("dim", "axis")
 _PLACES = ("start", "offset")
-_MOST_TRIES = 600
+_MAX_TRIES = 600
 _MEANINGS: dict[str | None, str] = {**TORCH_REDUCTIONS, "none": "replace", "mul": "mul", "mean": "mean"}
 _MEANINGS |= {"=": "replace", "+=": "add", "*=": "mul"}
 
@@ -31,7 +31,7 @@ def switch(call: Call, operation: str) -> Call:
     """A valid call of this operation: with the same arrays, or else with the same data, or else its example."""
     if operation == call.operation:
         return call
-    for arguments in itertools.islice(_Carried(call, operation_named(operation)).candidates(), _MOST_TRIES):
+    for arguments in itertools.islice(_Carried(call, operation_named(operation)).candidates(), _MAX_TRIES):
         try:
             return Call(operation, arguments)
         except ScatterError:

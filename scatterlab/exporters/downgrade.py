@@ -18,20 +18,13 @@ from scatterlab.exporters.lowerings.reductions import FIRST_OPSETS, write
 from scatterlab.exporters.protobuf import build_nodes, ir_version_for
 from scatterlab.exporters.upgrade import set_opset
 from scatterlab.exporters.values import Value
-from scatterlab.providers.models import (
-    declared_dtype,
-    declared_shape,
-    graphs_in,
-    name_nodes,
-    nodes_in,
-    open_model,
-    opset_of,
-)
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import declared_dtype, declared_shape, graphs_in, name_nodes, nodes_in, opset_of
 
 #: An operator of these kinds changed its meaning at this opset, and kept its inputs and attributes.
 _CHANGED_MEANING = {"GridSample": 20, "GroupNormalization": 21, "RoiAlign": 16, "DFT": 20}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 
 
 def downgrade(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -42,7 +35,7 @@ def downgrade(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         )
     model, current = inliner.inline_local_functions(model) if model.functions else open_model(model), opset_of(model)
     # A newer operator may be defined by others that are newer too, which then need a round of their own.
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not any(_is_missing(node, opset) for node in nodes_in(model)):
             break
         model = _replace_nodes(model, _Mover(model, current, opset).defined)

@@ -13,7 +13,7 @@ from onnx_ir.passes import common as passes
 from scatterlab.exporters.graph import Graph
 from scatterlab.exporters.lowerings.targets import Placed, Target
 from scatterlab.exporters.values import Value
-from scatterlab.providers.models import SCATTER_BUILDERS, graphs_in, nodes_in
+from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in, nodes_in
 
 _COMBINES = {"none": "replace"}
 

@@ -19,7 +19,7 @@ from scatterlab.exporters import dynamo, own, torchscript
 from scatterlab.exporters.exported import Dynamic, Exported, Request
 from scatterlab.exporters.exporter import Exporter
 from scatterlab.exporters.naming import is_for_torch_before, need_of_exporter, plain_name, releases_in
-from scatterlab.providers.models import name_nodes
+from scatterlab.graphs.protos import name_nodes
 from scatterlab.releases.environments import Environment, Need, environment_for
 from scatterlab.workers import pool
 from scatterlab.workers.waiting import waiting_for

@@ -12,8 +12,10 @@ import onnx
 from scatterlab.calls.arguments import map_arrays
 from scatterlab.calls.call import Call
 from scatterlab.errors import ScatterError, refuse
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.protos import declared_shape
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.markup import html_table
-from scatterlab.providers.models import Runnable, convert_feeds, declared_shape
 
 Dynamic = bool | Mapping[str, int | Sequence[int]]
 
@@ -72,18 +74,18 @@ class Exported(Runnable):
         if call.operation.startswith("scatter") and "index" in arrays:
             arrays["index"] = _scatter_index(call, examples["index"])
         try:
-            return convert_feeds(self.skeleton, {name: arrays[name] for name in self.feeds})
+            return convert_feeds(self.proto, {name: arrays[name] for name in self.feeds})
         except ScatterError as error:
             raise ScatterError(f"{error} An export fixes dtypes and ranks, and sizes unless it is dynamic.") from None
 
     def __repr__(self) -> str:
-        operators = [node.op_type for node in self.skeleton.graph.node]
+        operators = [node.op_type for node in self.proto.graph.node]
         listed = ", ".join(operators) if len(operators) <= 12 else f"{len(operators)} nodes"
         asked = "" if self.opset == self.request.opset else f" although {self.request.opset} was asked for"
         return f"Exported({self.exporter or 'ONNX model'}, opset {self.opset}{asked}: {listed})"
 
     def _repr_html_(self) -> str:
-        graph = self.skeleton.graph
+        graph = self.proto.graph
         inputs = "; ".join(f"{entry.name} {declared_shape(entry)}" for entry in graph.input)
         rows = [(_signature(node), ", ".join(node.output), node.doc_string[:200]) for node in graph.node[:60]]
         return f"<code>{html.escape(repr(self))}</code>" + html_table(

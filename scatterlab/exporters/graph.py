@@ -25,7 +25,7 @@ BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int
 END = 2**63 - 1
 
 #: We do not fold a node whose output has more elements than this and than each input, as it would bloat the model.
-_MOST_FOLDED = 8192
+_MAX_FOLDED = 8192
 _ARITHMETIC: dict[str, Any] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 _TESTS = ("Equal", "Greater", "Less")
 
@@ -85,7 +85,7 @@ class Graph:
         if fold and all(entry.constant is not None for entry in given):
             arrays: Any = [entry.constant for entry in given]
             count = math.prod(size for size in shape if isinstance(size, int))
-            if count <= max([_MOST_FOLDED, *(array.size for array in arrays)]):
+            if count <= max([_MAX_FOLDED, *(array.size for array in arrays)]):
                 with np.errstate(all="ignore"):
                     return self.constant(fold(*arrays), name, dtype, why)
         value = Value(operator, name, why, dtype, (), inputs, attributes, in_loop=any(v.in_loop for v in given))

@@ -10,7 +10,8 @@ from onnx import inliner, version_converter
 from scatterlab.errors import ScatterError, UnsupportedError
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.protobuf import ir_version_for
-from scatterlab.providers.models import graphs_in, open_model, opset_of
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import graphs_in, opset_of
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _SHIELD = "scatterlab.shield"

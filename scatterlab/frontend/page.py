@@ -13,7 +13,7 @@ from scatterlab.editor.scene import RESULT, Scene
 from scatterlab.frontend.bundle import bundle
 
 _SHUFFLES = 4
-_MOST_WHOLE = 2048
+_MAX_WHOLE = 2048
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -39,14 +39,14 @@ def call_page(call: Call) -> str:
     first = scene.cells_of(0) if scene.total else {}
     first[next(iter(scene.arrays))] = first.get(RESULT, 0)
     windows = {
-        name: Window(whole=True) if array.size <= _MOST_WHOLE else window_on(array.shape, first.get(name, 0))
+        name: Window(whole=True) if array.size <= _MAX_WHOLE else window_on(array.shape, first.get(name, 0))
         for name, array in scene.arrays.items()
     }
-    scenes = [scene.to_json(windows, most=_MOST_WHOLE)]
-    if scenes[0].get("order") and scene.total <= _MOST_WHOLE:
+    scenes = [scene.to_json(windows, most=_MAX_WHOLE)]
+    if scenes[0].get("order") and scene.total <= _MAX_WHOLE:
         for _ in range(_SHUFFLES):
             scene = scene.shuffled()
-            scenes.append(scene.to_json(windows, most=_MOST_WHOLE))
+            scenes.append(scene.to_json(windows, most=_MAX_WHOLE))
     content = json.dumps({"form": form_of(call), "scenes": scenes}, separators=(",", ":"))
     return _PAGE.format(
         title=html.escape(call_text(call)),

@@ -24,7 +24,7 @@ LARGE_WRITES, LARGE_BYTES = 2**20, 2**24
 #: Calls in between run on NumPy until those with the same dtypes and options have taken this long in all, which is
 #: about what loading their compiled kernel costs. Later ones are compiled.
 PATIENCE_SECONDS = 0.25
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 _seconds_on_numpy: defaultdict[tuple[Any, ...], float] = defaultdict(float)
 
@@ -85,4 +85,4 @@ def _checked(threads: Any) -> int:
 
 def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(cores, _MAX_THREADS)

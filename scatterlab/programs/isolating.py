@@ -16,13 +16,13 @@ CAN_FORK = sys.platform == "linux" and not any(map(os.path.exists, ("/dev/nvidia
 
 def shared_worker() -> Role | None:
     """The worker that forks a process for each subject, if this machine allows that."""
-    role = Role("scatterlab.programs.script_forks", slow=True, also_serves="scatterlab.exporters.torch_export")
+    role = Role("scatterlab.programs.scripts.script_forks", slow=True, also_serves="scatterlab.exporters.torch_export")
     return role if CAN_FORK else None
 
 
 def worker_for(owner: object, token: str, hosting: Callable[[Role], Role] | None = None) -> Role:
     """`hosting` moves it to another environment. A worker that serves this token alone stops when `owner` is gone."""
-    role = shared_worker() or Role("scatterlab.programs.script_worker", label=token, slow=True)
+    role = shared_worker() or Role("scatterlab.programs.scripts.script_worker", label=token, slow=True)
     role = hosting(role) if hosting else role
     if role.label:
         weakref.finalize(owner, pool.stop_idle_workers, role)

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json
 from scatterlab.errors import ScatterError
-from scatterlab.programs.text_files import TEXT_MODEL_SUFFIXES, is_model_text, is_saved_call, read_json, read_text
+from scatterlab.programs.reports.text_files import (
+    TEXT_MODEL_SUFFIXES,
+    is_model_text,
+    is_saved_call,
+    read_json,
+    read_text,
+)
 
 if TYPE_CHECKING:
     import onnx
@@ -20,7 +26,7 @@ if TYPE_CHECKING:
 
 _DATA_SUFFIXES = (".json", ".onnx", *TEXT_MODEL_SUFFIXES, ".zip")
 
-_MOST_CHARACTERS = 2**25
+_MAX_CHARACTERS = 2**25
 
 
 def load(
@@ -38,8 +44,8 @@ def load(
         array([0, 5])
     """
     if not isinstance(path, str | os.PathLike):
-        from scatterlab.providers.models import open_model
-        from scatterlab.providers.weights import Store
+        from scatterlab.graphs.loading import open_model
+        from scatterlab.graphs.weights import Store
 
         store = Store()
         return _onnx_program("model", open_model(path, store=store.folder), {}, feeds)
@@ -54,8 +60,8 @@ def load(
         if feeds is not None:
             raise ScatterError(f"{file.name} is a saved call, which holds its own arrays and takes no feeds.")
         return call_from_json(read_json(file))
-    from scatterlab.programs import model_files
-    from scatterlab.providers.weights import Store
+    from scatterlab.graphs.weights import Store
+    from scatterlab.programs.onnx_models import model_files
 
     # This variable keeps the store alive until the Program does.
     store = Store()
@@ -70,8 +76,8 @@ def load_files(files: list[Path]) -> Call | Program:
     """One file that `load` opens, or a model together with its inputs and its external data."""
     if len(files) == 1:
         return load(files[0])
-    from scatterlab.programs import model_files
-    from scatterlab.providers.weights import Store
+    from scatterlab.graphs.weights import Store
+    from scatterlab.programs.onnx_models import model_files
 
     choice = f"The choice of {', '.join(file.name for file in files)}"
     store = Store()
@@ -98,8 +104,8 @@ def _data_suffix(file: Path) -> str | None:
 
 
 def _onnx_program(name: str, model: onnx.ModelProto, found: dict[str, Any], feeds: Any) -> Program:
-    from scatterlab.programs.model_files import read_feeds
-    from scatterlab.programs.onnx_program import OnnxProgram
+    from scatterlab.programs.onnx_models.model_files import read_feeds
+    from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 
     if isinstance(feeds, str | os.PathLike):
         feeds = read_feeds(model, Path(feeds))
@@ -120,7 +126,7 @@ def capture(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, d
         >>> sl.capture(lambda x, i: x.index_fill(0, i, 7), (torch.zeros(3), torch.tensor([1]))).calls[0].result()
         array([0., 7., 0.], dtype=float32)
     """
-    from scatterlab.programs.live_models import LiveModel
+    from scatterlab.programs.torch_models.live_models import LiveModel
 
     arguments = args if isinstance(args, tuple | list) else (args,)
     return LiveModel(model, arguments, kwargs or {}, dynamic_shapes).captured()
@@ -143,14 +149,14 @@ def from_code(
         >>> sl.from_code("x = torch.zeros(3)\\nx[[0, 2]] = 1").calls[0].origin
         'line 2 (x[[0, 2]] = 1)'
     """
-    from scatterlab.programs import model_files
-    from scatterlab.programs.script_opening import open_script
+    from scatterlab.programs.onnx_models import model_files
+    from scatterlab.programs.scripts.script_opening import open_script
     from scatterlab.releases.stated import stated_releases
 
     if not isinstance(text, str):
         raise ScatterError(f"from_code takes the text itself, not a {type(text).__name__}. Read the file first.")
-    if len(text) > _MOST_CHARACTERS:
-        raise ScatterError(f"The text has {len(text):,} characters, past the limit of {_MOST_CHARACTERS:,}.")
+    if len(text) > _MAX_CHARACTERS:
+        raise ScatterError(f"The text has {len(text):,} characters, past the limit of {_MAX_CHARACTERS:,}.")
     fenced = [] if "import " in text else re.findall(r"(?ms)^```\w*\s*$(.*?)^```", text)
     for model_text in filter(is_model_text, [text, *fenced]):
         program = _onnx_program(name, model_files.parse_model_text(name, model_text.lstrip("\ufeff")), {}, None)

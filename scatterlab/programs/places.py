@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from scatterlab.markup import shortened
-from scatterlab.programs.pasted import Script
+from scatterlab.programs.reports.pasted import Script
 
 #: The scripts that this process has run, by the path that each was saved under.
 SCRIPTS: dict[str, Script] = {}

@@ -121,7 +121,7 @@ def scatters_of(model: Any) -> list[Scatter]:
     """Each scatter node of an ONNX model whose dtypes ONNX's own inference finds."""
     import onnx
 
-    from scatterlab.providers.models import SCATTER_BUILDERS, graphs_in, opset_of
+    from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in, opset_of
 
     graphs = list(graphs_in(onnx.shape_inference.infer_shapes(model).graph))
     entries = [entry for graph in graphs for entry in (*graph.input, *graph.output, *graph.value_info)]

@@ -20,8 +20,12 @@ from scatterlab.calls.display import array_summary, arrays_html
 from scatterlab.calls.operations.elementwise import scatter
 from scatterlab.calls.storage import call_to_json
 from scatterlab.errors import CrashError, RouteError, ScatterError, UnavailableError
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.loading import check_element_types, open_model
+from scatterlab.graphs.protos import name_nodes, nodes_in
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import Store, sendable
 from scatterlab.markup import html_table
-from scatterlab.providers.models import Runnable, check_element_types, convert_feeds, name_nodes, nodes_in, open_model
 from scatterlab.providers.provider import (
     Provider,
     as_provider,
@@ -34,7 +38,6 @@ from scatterlab.providers.provider import (
     short_name,
 )
 from scatterlab.providers.runtimes.records import Description, RunReply, Settings
-from scatterlab.providers.weights import Store, sendable
 from scatterlab.releases.environments import known_environment
 from scatterlab.workers import pool
 from scatterlab.workers.waiting import not_counted, waiting_for
@@ -116,24 +119,24 @@ def run(
         exported = Runnable(model, convert_feeds(model, feeds or {}))
     else:
         # Whoever has asked for the whole model may have changed it.
-        model = exported.model if "model" in vars(exported) else exported.skeleton
+        model = exported.model if "model" in vars(exported) else exported.proto
         exported = Runnable(model, exported.feeds if feeds is None else convert_feeds(model, feeds))
     return execute_with_values(exported, provider) if intermediates else execute(exported, provider)
 
 
 def with_outputs(runnable: Runnable, names: list[str]) -> Runnable:
     """A copy whose graph also gives out these values, after its own outputs."""
-    model = open_model(runnable.skeleton)
+    model = open_model(runnable.proto)
     present = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in present)
     return Runnable(model, runnable.feeds)
 
 
 def execute_with_values(runnable: Runnable, provider: Provider, names: list[str] | None = None) -> Run:
-    graph = runnable.skeleton.graph
+    graph = runnable.proto.graph
     opened = with_outputs(runnable, names or [name for node in graph.node for name in node.output if name])
     whole = execute(opened, provider)
-    values = runnable.feeds | {output.name: value for output, value in zip(opened.skeleton.graph.output, whole.outputs)}
+    values = runnable.feeds | {output.name: value for output, value in zip(opened.proto.graph.output, whole.outputs)}
     return Run(
         provider.name, whole.outputs[: len(graph.output)], whole.placement, whole.operators, whole.timing, values
     )
@@ -152,9 +155,9 @@ def execute(
     require(provider)
     first: RunReply | None = None
     seconds: dict[str, list[float]] = {}
-    if isinstance(subject, Runnable) and (limit := lowered_ir_version(subject.skeleton, provider)):
-        subject = Runnable(open_model(subject.skeleton), subject.feeds)
-        subject.skeleton.ir_version = limit
+    if isinstance(subject, Runnable) and (limit := lowered_ir_version(subject.proto, provider)):
+        subject = Runnable(open_model(subject.proto), subject.feeds)
+        subject.proto.ir_version = limit
     for reply in _batches(subject, provider, repeats, settings_of(provider, optimize, places_nodes)):
         first = first or reply
         for name, samples in reply["seconds"].items():
@@ -166,7 +169,7 @@ def execute(
     assert first is not None
     nodes = first["nodes"]
     if nodes is None and isinstance(subject, Runnable):
-        nodes = [(node.name, node.op_type, provider.name) for node in nodes_in(subject.skeleton)]
+        nodes = [(node.name, node.op_type, provider.name) for node in nodes_in(subject.proto)]
     placement = {name: short_name(place) for name, _, place in nodes or ()}
     operators = {name: operator for name, operator, _ in nodes or ()}
     return Run(provider.name, first["outcomes"][0]["outputs"], placement, operators, timing)
@@ -178,7 +181,7 @@ def _batches(subject: Runnable | Call, provider: Provider, repeats: int, setting
         if isinstance(subject, Call):
             request["call"] = call_to_json(subject, binary=True)
         elif runtime_of(provider).opens_paths:
-            request |= {"model": stack.enter_context(sendable(subject.skeleton)), "feeds": subject.feeds}
+            request |= {"model": stack.enter_context(sendable(subject.proto)), "feeds": subject.feeds}
         else:
             request |= {"model": subject.model_bytes, "feeds": subject.feeds}
         while repeats > 0:

@@ -19,7 +19,7 @@ from scatterlab.verdicts.stages import diagnose
 from scatterlab.verdicts.verdict import FAULTS, OUTCOMES, STAGE_MEANINGS, Stage, Verdict
 from scatterlab.workers.waiting import waiting_for
 
-_MOST_SHOWN = 64
+_MAX_SHOWN = 64
 _SHRINKING_SECONDS = 30
 
 
@@ -63,7 +63,7 @@ def bug_report(row: Row, whole_report: str) -> str:
 
 
 def _expected_and_actual(call: Call | None, row: Row) -> str:
-    if call is None or call.data.size > _MOST_SHOWN or runtime_of(row.settings).stage == Stage.BACKWARD:
+    if call is None or call.data.size > _MAX_SHOWN or runtime_of(row.settings).stage == Stage.BACKWARD:
         return row.detail
     lines = [f"expected: {literal(nested_list(call.result()))}"]
     if row.run and isinstance(found := row.run.outputs[0], np.ndarray) and row.failures == row.repeats:

@@ -18,7 +18,7 @@ from scatterlab.kernels.writes import Along, Lookup
 Group = tuple[tuple[str, int], ...]
 
 _AXIS_NAMES = ("dim", "axis", "dim1", "dim2")
-_MOST_EDITED_CELLS = 12
+_MAX_EDITED_CELLS = 12
 
 
 def complexity(call: Call) -> tuple[Any, ...]:
@@ -215,7 +215,7 @@ def _plainer_values(call: Call) -> Iterator[dict[str, Any]]:
             yield _changed(call.arguments, {name: values})
             if is_float(array.dtype):
                 yield _changed(call.arguments, {name: np.where(np.isnan(array), array, values)})
-        for position in np.ndindex(array.shape) if array.size <= _MOST_EDITED_CELLS else ():
+        for position in np.ndindex(array.shape) if array.size <= _MAX_EDITED_CELLS else ():
             for value in (0, 1, 2):
                 edited = array.copy()
                 edited[position] = value

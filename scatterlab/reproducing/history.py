@@ -14,9 +14,9 @@ from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Verdict
 
 #: A smaller difference of speed can come from where a process's memory happens to lie.
-_LEAST_RATIO = 1.2
+_MIN_RATIO = 1.2
 #: Below this, the time is that of the call from Python.
-_LEAST_SECONDS = 20e-6
+_MIN_SECONDS = 20e-6
 _COLOURS = {"good": "#2e7d3240", "warn": "#f9a82540", "bad": "#d32f2f40", "quiet": "#8882"}
 
 
@@ -31,7 +31,7 @@ class Times:
     def differs_from(self, other: Times) -> bool:
         """Whether the slower one's fast rounds are still clearly slower than the faster one's slow rounds."""
         faster, slower = sorted((self, other), key=lambda times: times.median)
-        return slower.low > faster.high * _LEAST_RATIO and slower.low - faster.high > _LEAST_SECONDS
+        return slower.low > faster.high * _MIN_RATIO and slower.low - faster.high > _MIN_SECONDS
 
     def __str__(self) -> str:
         return f"{self.median * 1000:.3g} ms ({self.low * 1000:.3g} to {self.high * 1000:.3g})"

@@ -13,7 +13,7 @@ from scatterlab.verdicts.row import Row
 
 #: A race that shows in one run of fifty hides from this many runs once in a thousand times.
 ENOUGH_RUNS = 350
-_MOST_RUNS = 5000
+_MAX_RUNS = 5000
 _ACCEPTED_LUCK = 0.001
 
 
@@ -37,7 +37,7 @@ def settled(trial: Trial, failing: Trial | None, rerun: Callable[[str, int], Row
     witness = rerun(failing.release, ENOUGH_RUNS)
     rate = witness.failures / witness.repeats
     needed = math.inf if rate == 0 else 1 if rate == 1 else math.log(_ACCEPTED_LUCK) / math.log(1 - rate)
-    if needed > _MOST_RUNS:
+    if needed > _MAX_RUNS:
         return Trial(
             trial.release, trial.row, f"The race shows too rarely on {failing.release} to tell where it is gone."
         )

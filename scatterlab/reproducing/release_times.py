@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 from scatterlab.calls.call import Call
 from scatterlab.errors import ScatterError
-from scatterlab.providers.models import Runnable
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.running import execute
 from scatterlab.reproducing.history import Times
 from scatterlab.verdicts.row import Row
 
 _ROUNDS = 9
 _ROUND_SECONDS = 0.03
-_MOST_RUNS = 200
+_MAX_RUNS = 200
 
 
 def interleaved_times(rows: Mapping[str, Row]) -> dict[str, Times]:
@@ -26,7 +26,7 @@ def interleaved_times(rows: Mapping[str, Row]) -> dict[str, Times]:
             row = rows[release]
             run = execute(_timed(row), row.settings, repeats=runs[release], places_nodes=False)
             medians[release].append(run.timing.run_seconds)
-            runs[release] = max(3, min(_MOST_RUNS, int(_ROUND_SECONDS / max(run.timing.run_seconds, 1e-6))))
+            runs[release] = max(3, min(_MAX_RUNS, int(_ROUND_SECONDS / max(run.timing.run_seconds, 1e-6))))
     # The first round only warms up.
     return {release: Times(*statistics.quantiles(each[1:])) for release, each in medians.items()}
 

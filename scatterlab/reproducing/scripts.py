@@ -21,7 +21,8 @@ from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import export_checked, exporter_named
 from scatterlab.exporters.exported import Request
 from scatterlab.exporters.naming import need_of_exporter
-from scatterlab.providers.models import Runnable, nodes_in
+from scatterlab.graphs.protos import nodes_in
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.provider import need_of, package_of, runtime_of, settings_of
 from scatterlab.providers.running import newest_ir_version
 from scatterlab.releases.environments import known_environment
@@ -32,7 +33,7 @@ from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage
 
-_MOST_PRINTED_BYTES = 20_000
+_MAX_PRINTED_BYTES = 20_000
 _PARTS = "scatterlab.reproducing.script_parts"
 _IN_A_FILE = """# The model is too large to stand here, so it must lie in the working folder as model.onnx.
 # In scatterlab, row.exported.save("model.onnx") writes the model that the failing row ran."""
@@ -160,7 +161,7 @@ def _model_literal(model: onnx.ModelProto) -> str:
     """As text where that is short and loses nothing."""
     exact = not any(tensor.data_type not in (tensor.INT64, tensor.INT32) for tensor in model.graph.initializer)
     if (
-        model.ByteSize() < _MOST_PRINTED_BYTES
+        model.ByteSize() < _MAX_PRINTED_BYTES
         and exact
         and not any(node.op_type == "Constant" for node in model.graph.node)
     ):
@@ -242,7 +243,7 @@ def _program_code(row: Row, is_for_posting: bool) -> str:
         raise ScatterError(
             "This export fails only in context, and a live model has no source to post. Use sl.from_code."
         )
-    model = row.exported.skeleton
+    model = row.exported.proto
     runnable = Runnable(model, subject.feeds_for(model, example.feeds) if row.exporter else example.feeds)
     provider = row.route.provider
     if not runnable.fits_one_file and runtime_of(provider).opens_paths and not newest_ir_version(provider):
@@ -273,7 +274,7 @@ def _around_the_code(subject: Any, parts: list[str], definitions: list[str], ins
     functions = [(_PARTS, name) for name in ("seed_generators", *parts)]
     lines = [*definitions, _ANY_CHARACTER, "seed_generators()", installing]
     if subject.on_cpu:
-        functions.append(("scatterlab.programs.watching", "OnCpu"))
+        functions.append(("scatterlab.programs.torch_models.watching", "OnCpu"))
         lines.append("OnCpu().__enter__()  # the failure was seen with the model on the CPU")
     check = with_imports(
         ["from torch import nn\nfrom torch.nn import functional as F\n", source_of(*functions), *lines]

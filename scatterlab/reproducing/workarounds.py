@@ -21,11 +21,11 @@ from scatterlab.verdicts.verdict import PASSES, Stage, Verdict
 
 _OPSETS = (16, 18, 21, 24)
 #: Enough that a race does not pass by luck.
-_LEAST_REPEATS = 20
+_MIN_REPEATS = 20
 
 
 def find_workarounds(row: Row) -> list[str]:
-    examiner, route = row._examiner, replace(row.route, repeats=max(row.repeats, _LEAST_REPEATS))
+    examiner, route = row._examiner, replace(row.route, repeats=max(row.repeats, _MIN_REPEATS))
     if examiner.problems:
         return []
     may_race = row.verdict == Verdict.WRONG and runtime_of(route.provider).stage == Stage.KERNEL
@@ -50,7 +50,7 @@ def _by_rewriting(row: Row, route: Route) -> list[str]:
         with contextlib.suppress(ScatterError):
             new = rewrite(row.exported, route.provider, avoid)
             # The rewrite's own check is against the CPU, which may be the very runtime that is wrong.
-            program = load(new._skeleton, feeds=row.exported.feeds)
+            program = load(new._proto, feeds=row.exported.feeds)
             report = compare(
                 program, baseline=row.exported, providers=[route.provider], repeats=route.repeats, diagnose=False
             )

@@ -17,7 +17,7 @@ from scatterlab.rewriting.sizes import is_static
 #: In the order in which they are preferred when they take the same time.
 STYLES = ("blocks", "planes", "mask", "lookup")
 
-_MOST_BLOCKS, _LONGEST_PERIOD = 64, 16
+_MAX_BLOCKS, _LONGEST_PERIOD = 64, 16
 _PART = "Takes the cells that are needed from this value."
 
 
@@ -90,7 +90,7 @@ def _in_blocks(graph: Graph, mosaic: Mosaic, style: str) -> Value | None:
         is_one_by_one = len(edges) > size
         if repeats and (len(edges) > 2 * period + 1 or (style == "planes" and is_one_by_one)):
             return _interleaved(graph, mosaic, axis, period, style)
-    if len(edges) > max(_MOST_BLOCKS, 2 * len(mosaic.tiles)) or (len(edges) > 9 and np.squeeze(owner).ndim > 1):
+    if len(edges) > max(_MAX_BLOCKS, 2 * len(mosaic.tiles)) or (len(edges) > 9 and np.squeeze(owner).ndim > 1):
         return None
     blocks = [assemble(graph, mosaic.taken(axis, np.arange(*pair)), style) for pair in itertools.pairwise(edges)]
     return graph.concat(blocks, axis, "joined", "Joins the written cells and the others.")

@@ -19,11 +19,12 @@ from onnx import inliner
 from scatterlab.dtypes import FLOATS
 from scatterlab.errors import RouteError
 from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.protos import name_nodes, nodes_in
+from scatterlab.graphs.weights import sendable
 from scatterlab.markup import html_table, shortened, text_table
 from scatterlab.providers.forecasts import Forecast
-from scatterlab.providers.models import convert_feeds, name_nodes, nodes_in
 from scatterlab.providers.provider import Provider, kind_of, role_of, settings_of
-from scatterlab.providers.weights import sendable
 from scatterlab.resource_limits import describe_bytes
 from scatterlab.rewriting.facts import Facts, facts_of
 from scatterlab.rewriting.positions import NotFixed, OutOfRange, positions_of
@@ -33,7 +34,7 @@ from scatterlab.rewriting.targets import Target, Trial, scatter_at, target_named
 from scatterlab.workers import pool
 
 _HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "positions", "time")
-_LEAST_HUGE_BYTES = 2**20
+_MIN_HUGE_BYTES = 2**20
 _SERVING = ("Transpose", "Expand", "Reshape", "Unsqueeze", "Squeeze", "Concat", "Identity", "Cast")
 
 
@@ -188,7 +189,7 @@ def _risks(facts: Facts, node: onnx.NodeProto, is_fixed: bool, target: Target | 
             f"A NaN may be dropped: ONNX leaves it open under {combine}, and runtimes lose it where torch keeps it."
         )
     shape: Any = facts.shapes.get(node.input[1])
-    if is_fixed and shape is not None and is_static(shape) and (size := 8 * math.prod(shape)) >= _LEAST_HUGE_BYTES:
+    if is_fixed and shape is not None and is_static(shape) and (size := 8 * math.prod(shape)) >= _MIN_HUGE_BYTES:
         risks.append(f"It has a huge constant index, of {describe_bytes(size)}.")
     return risks
 

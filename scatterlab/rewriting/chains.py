@@ -12,7 +12,7 @@ import onnx
 from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter
 from scatterlab.exporters.graph import END, Graph
 from scatterlab.exporters.values import Value
-from scatterlab.providers.models import graphs_in
+from scatterlab.graphs.protos import graphs_in
 from scatterlab.rewriting.assembling import assemble
 from scatterlab.rewriting.facts import Facts
 from scatterlab.rewriting.mosaics import Mosaic

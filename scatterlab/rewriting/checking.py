@@ -16,9 +16,10 @@ from scatterlab.dtypes import is_float
 from scatterlab.errors import RouteError
 from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter, scatters_in
 from scatterlab.exporters.exported import Exported, Request
-from scatterlab.programs.onnx_program import is_random
+from scatterlab.graphs.protos import nodes_in
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.programs.onnx_models.onnx_program import is_random
 from scatterlab.programs.program import Program
-from scatterlab.providers.models import Runnable, nodes_in
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.rewriting.examples import STEADY_CPU, Feeds, free_axes, generated, original_outputs, resized
@@ -32,7 +33,7 @@ from scatterlab.verdicts.route import SECOND_RUNTIME, Route
 from scatterlab.verdicts.tolerance import Tolerance
 from scatterlab.verdicts.verdict import Asked
 
-_MOST_FREE_SIZES = 6
+_MAX_FREE_SIZES = 6
 _FOLLOWS_THE_DEFINITION = "It agrees with the original on ONNX's reference evaluator, but not with that on cpu: "
 
 
@@ -48,7 +49,7 @@ class _Rewritten(Program):
         self.name, self.calls, self.notes, self.untested, self._runnable = name, [], notes, untested, runnable
 
     def _export(self, request: Request) -> Exported:
-        return Exported(self._runnable.skeleton, self._runnable.feeds, request=request)
+        return Exported(self._runnable.proto, self._runnable.feeds, request=request)
 
     def nodes_of(self, number: int, exported: Exported) -> list[str]:
         return []
@@ -71,7 +72,7 @@ class _RewriteExaminer(Examiner):
         return worst(*(run_and_judge(case.runnable, route, partial(self._judge, case)) for case in self._cases))
 
     def _judge(self, case: _Case, found: list[Any]) -> Judgement:
-        names = [output.name for output in case.runnable.skeleton.graph.output]
+        names = [output.name for output in case.runnable.proto.graph.output]
         judgement = self._tolerance.judge_all(names, found, case.expected)
         if judgement.is_right:
             return judgement
@@ -137,7 +138,7 @@ def _examples(work: Work, old: onnx.ModelProto, untested: list[str]) -> Iterator
         untested.append("No inputs were found on which the original model runs, so only the pieces that changed were.")
     yield from found
     free = free_axes(old)
-    for symbol, axes in list(free.items())[:_MOST_FREE_SIZES] if found else ():
+    for symbol, axes in list(free.items())[:_MAX_FREE_SIZES] if found else ():
         # Exporters may give two names to sizes that have to be equal.
         sizes = {other: found[0][0][free[other][0][0]].shape[free[other][0][1]] for other in free}
         alike = [axis for other in free if sizes[other] == sizes[symbol] for axis in free[other]]

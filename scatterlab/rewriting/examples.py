@@ -13,7 +13,8 @@ import onnx
 
 from scatterlab.dtypes import cast, is_float
 from scatterlab.errors import RouteError, UnsupportedError
-from scatterlab.providers.models import Runnable, declared_dtype, declared_shape, fed_inputs
+from scatterlab.graphs.protos import declared_dtype, declared_shape, fed_inputs
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.verdicts.route import SECOND_RUNTIME
@@ -22,7 +23,7 @@ Feeds = dict[str, np.ndarray]
 
 #: On one thread, the last of several writes to a cell wins and no reduction races.
 STEADY_CPU = Provider("cpu", threads=1)
-MOST_ELEMENTS = 2**26
+MAX_ELEMENTS = 2**26
 
 
 def original_outputs(runnable: Runnable) -> list[Any] | None:
@@ -89,7 +90,7 @@ def generated(model: onnx.ModelProto, sizes: Mapping[str, int], bound: int) -> F
     for entry in fed_inputs(model):
         declared = enumerate(declared_shape(entry) or ())
         shape = [s if isinstance(s, int) else sizes[f"{entry.name}[{axis}]" if s == "?" else s] for axis, s in declared]
-        if math.prod(shape) > MOST_ELEMENTS:
+        if math.prod(shape) > MAX_ELEMENTS:
             return None
         feeds[entry.name] = random_array(entry.name, shape, declared_dtype(entry), bound)
     return feeds

@@ -13,13 +13,14 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from scatterlab.exporters.editing import attributes_of, is_scatter
-from scatterlab.programs.onnx_program import is_random
-from scatterlab.providers.models import declared_shape, open_model, opset_of
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import declared_shape, opset_of
+from scatterlab.programs.onnx_models.onnx_program import is_random
 from scatterlab.rewriting import sizes
 from scatterlab.rewriting.sizes import Free, Shape, Size, is_static
 
 #: Constants up to the first size may decide a shape. None past the second is ever computed or read from disk.
-_MOST_IN_A_SHAPE, _MOST_COMPUTED = 64, 2**25
+_MAX_IN_A_SHAPE, _MAX_COMPUTED = 64, 2**25
 _MOVES = ("Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Expand")
 _ARITHMETIC: dict[str, Any] = {"Mul": sizes.times, "Div": sizes.divided, "Add": sizes.plus, "Equal": sizes.equal}
 
@@ -121,7 +122,7 @@ class Facts:
             element_type, shape = inferred.get(name, (None, None))
             ours = self._decided_by_values(node) if is_plain and name == outputs[0] else None
             self._note(name, element_type, shape if ours is None else ours)
-        if node.op_type in ("NonZero", "Compress") and (known := self.numbers(outputs[0], _MOST_COMPUTED)) is not None:
+        if node.op_type in ("NonZero", "Compress") and (known := self.numbers(outputs[0], _MAX_COMPUTED)) is not None:
             self.shapes[outputs[0]] = known.shape
 
     def _inferred(self, node: onnx.NodeProto) -> dict[str, tuple[int, Any]]:
@@ -195,17 +196,15 @@ class Facts:
         shape = self.shapes.get(name)
         if shape is None or not is_static(shape) or self.dtypes.get(name, np.dtype(float)).kind != "i":
             return None
-        value, count = self.value(name, _MOST_IN_A_SHAPE), math.prod(shape)
-        return (
-            value.reshape(-1).tolist() if value is not None else [None] * count if count <= _MOST_IN_A_SHAPE else None
-        )
+        value, count = self.value(name, _MAX_IN_A_SHAPE), math.prod(shape)
+        return value.reshape(-1).tolist() if value is not None else [None] * count if count <= _MAX_IN_A_SHAPE else None
 
-    def numbers(self, name: str, most: int = _MOST_IN_A_SHAPE) -> np.ndarray | None:
+    def numbers(self, name: str, most: int = _MAX_IN_A_SHAPE) -> np.ndarray | None:
         """The value, if it is the same in every run."""
         value = self.value(name, most)
         return None if value is None or value.dtype == object else value
 
-    def value(self, name: str, most: int = _MOST_COMPUTED) -> np.ndarray | None:
+    def value(self, name: str, most: int = _MAX_COMPUTED) -> np.ndarray | None:
         """The value, as an array of objects if some of its elements are free sizes."""
         shape = self.shapes.get(name)
         is_counted = name in self.producers and self.producers[name].op_type in ("NonZero", "Compress")

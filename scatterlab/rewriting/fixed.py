@@ -12,7 +12,7 @@ import onnx
 from scatterlab.errors import RouteError
 from scatterlab.exporters.editing import combine_of
 from scatterlab.exporters.protobuf import build_nodes
-from scatterlab.providers.models import Runnable
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.rewriting.assembling import STYLES

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from scatterlab.exporters.values import Value
-from scatterlab.rewriting.positions import MOST_CELLS, NotFixed, Positions, compressed, placed
+from scatterlab.rewriting.positions import MAX_CELLS, NotFixed, Positions, compressed, placed
 from scatterlab.rewriting.sizes import Shape
 
 #: A coordinate for each cell of a Mosaic. An int means the cell's own position along that axis of the Mosaic.
@@ -122,5 +122,5 @@ class Mosaic:
 
 
 def _check_size(tables: Sequence[np.ndarray]) -> None:
-    if math.prod(np.broadcast_shapes(*(table.shape for table in tables))) > MOST_CELLS:
-        raise NotFixed(f"a table of its positions would have more than {MOST_CELLS:,} cells")
+    if math.prod(np.broadcast_shapes(*(table.shape for table in tables))) > MAX_CELLS:
+        raise NotFixed(f"a table of its positions would have more than {MAX_CELLS:,} cells")

@@ -14,13 +14,14 @@ from scatterlab.dtypes import is_float
 from scatterlab.errors import RouteError
 from scatterlab.exporters.editing import tidied
 from scatterlab.exporters.graph import element_type
-from scatterlab.providers.models import Runnable, graphs_in
+from scatterlab.graphs.protos import graphs_in
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.running import execute
-from scatterlab.rewriting.examples import MOST_ELEMENTS, STEADY_CPU, original_outputs, random_array
+from scatterlab.rewriting.examples import MAX_ELEMENTS, STEADY_CPU, original_outputs, random_array
 from scatterlab.rewriting.facts import Facts
 from scatterlab.verdicts.tolerance import Tolerance
 
-_MOST_EMBEDDED = 2**22
+_MAX_EMBEDDED = 2**22
 _INDEX_ARITHMETIC = ("Slice", "Range", "Unsqueeze", "Squeeze", "Reshape", "Concat", "Add", "Cast", "Transpose")
 
 
@@ -54,11 +55,11 @@ class Piece:
                 graph.node.append(node)
                 seen.update(node.output)
                 waiting += _read_by(node)
-            elif (constant := self.facts.numbers(name, _MOST_EMBEDDED)) is not None:
+            elif (constant := self.facts.numbers(name, _MAX_EMBEDDED)) is not None:
                 graph.initializer.append(onnx.numpy_helper.from_array(constant, name))
             else:
                 shape, dtype = self.sized.shapes[name], self.facts.dtypes[name]
-                if math.prod(shape) > MOST_ELEMENTS:
+                if math.prod(shape) > MAX_ELEMENTS:
                     raise MemoryError(name)
                 feeds[name] = self.make(name, shape, dtype)
                 # Free sizes stay free, or the runtime would fold away what the real model has to compute.

@@ -14,7 +14,7 @@ from scatterlab.rewriting.facts import Facts
 from scatterlab.rewriting.ramps import Ramp, Stretch, ramp_of
 from scatterlab.rewriting.sizes import Shape, is_static
 
-MOST_CELLS = 2**23
+MAX_CELLS = 2**23
 
 
 class NotFixed(Exception):
@@ -133,6 +133,6 @@ def _sorted_axes(grid: Shape, shape: Shape, coordinates: dict[int, Ramp]) -> Pos
     listed: Any = [[grid[axis] for axis in found.listed_axes], [shape[axis] for axis in found.tables]]
     if not is_static(listed[0]):
         raise NotFixed("it writes to the same cells as often as a free size says")
-    if max(map(math.prod, listed)) > MOST_CELLS:
-        raise NotFixed(f"a table of its positions would have more than {MOST_CELLS:,} cells")
+    if max(map(math.prod, listed)) > MAX_CELLS:
+        raise NotFixed(f"a table of its positions would have more than {MAX_CELLS:,} cells")
     return found

@@ -20,10 +20,12 @@ from scatterlab.exporters.downgrade import downgrade
 from scatterlab.exporters.editing import is_scatter, scatters_in
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.upgrade import upgrade
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in, name_nodes, opset_of
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import data_files, external_tensors, save_with_data, stored
 from scatterlab.markup import html_table
-from scatterlab.providers.models import SCATTER_BUILDERS, Runnable, graphs_in, name_nodes, open_model, opset_of
 from scatterlab.providers.provider import Provider
-from scatterlab.providers.weights import data_files, external_tensors, save_with_data, stored
 from scatterlab.rewriting.checking import check
 from scatterlab.rewriting.examples import sizings_for
 from scatterlab.rewriting.facts import facts_of
@@ -34,8 +36,8 @@ from scatterlab.rewriting.targets import target_named
 from scatterlab.rewriting.work import Change, Work
 from scatterlab.verdicts.report import Report
 
-_MOST_ROUNDS = 3
-_MOST_IN_ONE_MESSAGE = 2**31 - 2**26
+_MAX_ROUNDS = 3
+_MAX_IN_ONE_MESSAGE = 2**31 - 2**26
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,28 +62,28 @@ class Rewrite:
     #: The seconds that the model takes on ONNX Runtime's CPU before and after. None if it was not run whole.
     seconds: tuple[float, float] | None
     _source: Source = field(kw_only=True)
-    _skeleton: onnx.ModelProto = field(kw_only=True)
+    _proto: onnx.ModelProto = field(kw_only=True)
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """With its weights, unless they are past what one protobuf message holds. They then stay in their files."""
-        source, model = self._source, open_model(self._skeleton)
-        if source.has_own_files and source.weight_bytes >= _MOST_IN_ONE_MESSAGE:
+        source, model = self._source, open_model(self._proto)
+        if source.has_own_files and source.weight_bytes >= _MAX_IN_ONE_MESSAGE:
             return model
         return stored(model, None, Path(source.folder))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model. Weights that lay in other files go to one beside it, with ".data" added to its name."""
         path, source = Path(path), self._source
-        has_data = source.has_own_files and source.path is not None and any(external_tensors(self._skeleton))
+        has_data = source.has_own_files and source.path is not None and any(external_tensors(self._proto))
         originals = {source.path, *data_files(source.model, Path(source.folder))} if source.path else set()
         for written in [path, path.with_name(f"{path.name}.data")] if has_data else [path]:
             if written.exists() and any(each.exists() and written.samefile(each) for each in originals):
                 raise ScatterError(f"{written} belongs to the model that was rewritten. Save under another name.")
         if has_data:
-            save_with_data(self._skeleton, Path(source.folder), path)
+            save_with_data(self._proto, Path(source.folder), path)
         else:
-            Runnable(self._skeleton, {}).save(path)
+            Runnable(self._proto, {}).save(path)
 
     @property
     def summary(self) -> str:
@@ -166,7 +168,7 @@ def rewrite(
     report, seconds = check(work)
     if work.changes and report.rows[0].verdict.is_failure:
         raise ScatterError(f"The rewritten model failed its check, so it is not returned. {report.rows[0].detail}")
-    return Rewrite(work.changes, kept, report, seconds, _source=source, _skeleton=work.model)
+    return Rewrite(work.changes, kept, report, seconds, _source=source, _proto=work.model)
 
 
 def _prepare(work: Work, opset: int | None) -> None:
@@ -187,7 +189,7 @@ def _prepare(work: Work, opset: int | None) -> None:
 
 def _make_safe(work: Work) -> None:
     """One replacement may need another, as when TensorScatter becomes a ScatterElements that is to be avoided."""
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not make_safe(work):
             return
 

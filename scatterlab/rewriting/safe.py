@@ -29,7 +29,7 @@ from scatterlab.rewriting.targets import scatter_at, works
 from scatterlab.rewriting.work import Change, Round, Work
 from scatterlab.verdicts.tolerance import Tolerance
 
-_MOST_COMPARISONS = 2**28
+_MAX_COMPARISONS = 2**28
 _OPERATORS = ("ScatterElements", "ScatterND")
 
 
@@ -179,10 +179,10 @@ def _dense_form(facts: Facts, node: onnx.NodeProto) -> str:
 def _afford(changes: Round, facts: Facts, node: onnx.NodeProto, form: str) -> str:
     """Say what comparisons cost, and check at no sizes where that is absurd. Raises if it is so at the real ones."""
     costs = {sizing: _cost(changes.at(sizing, facts), node, form) for sizing in changes.work.sizings}
-    affordable = [sizing for sizing, (count, _) in costs.items() if count <= _MOST_COMPARISONS]
+    affordable = [sizing for sizing, (count, _) in costs.items() if count <= _MAX_COMPARISONS]
     first = changes.work.sizings[0]
     if not affordable or (first.is_real and first not in affordable):
-        limit = f"That is past the limit of {_MOST_COMPARISONS:,} comparisons."
+        limit = f"That is past the limit of {_MAX_COMPARISONS:,} comparisons."
         raise ScatterError(
             f"Without any scatter, node {node.name} would take {costs[first][1]}. {limit}{_other(changes.work)}"
         )

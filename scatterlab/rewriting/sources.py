@@ -13,21 +13,17 @@ import numpy as np
 import onnx
 
 from scatterlab.errors import ScatterError
-from scatterlab.programs.model_files import read_feeds
-from scatterlab.programs.onnx_program import OnnxProgram
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.loading import check_element_types, external_bytes, open_model
+from scatterlab.graphs.protos import name_nodes
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import Store, external_tensors, store_of, stored
+from scatterlab.programs.onnx_models.model_files import read_feeds
+from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 from scatterlab.programs.opening import load
-from scatterlab.providers.models import (
-    Runnable,
-    check_element_types,
-    convert_feeds,
-    external_bytes,
-    name_nodes,
-    open_model,
-)
-from scatterlab.providers.weights import Store, external_tensors, store_of, stored
 
 #: A model with more weights than this is never run whole.
-MOST_RUN_BYTES = 2**29
+MAX_RUN_BYTES = 2**29
 
 
 @dataclass
@@ -58,10 +54,10 @@ class Source:
 
     @property
     def can_run(self) -> bool:
-        return self.weight_bytes <= MOST_RUN_BYTES
+        return self.weight_bytes <= MAX_RUN_BYTES
 
     def for_running(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """This model or a rewrite of it, as the skeleton of a Runnable."""
+        """This model or a rewrite of it, as the proto of a Runnable."""
         return stored(open_model(model), self.store.folder, Path(self.folder)) if self.has_own_files else model
 
 
@@ -69,9 +65,9 @@ def open_source(given: Any, feeds: Any) -> Source:
     if isinstance(given, str | os.PathLike):
         source = _from_file(Path(given).absolute())
     elif isinstance(given, OnnxProgram):
-        source = _from_model(given.name, open_model(given.runnable.skeleton), given.given_feeds)
+        source = _from_model(given.name, open_model(given.runnable.proto), given.given_feeds)
     elif isinstance(given, Runnable):
-        source = _from_model("model", open_model(given.skeleton), given.feeds)
+        source = _from_model("model", open_model(given.proto), given.feeds)
     else:
         source = _from_model("model", open_model(given), {})
     if isinstance(feeds, str | os.PathLike):
@@ -86,12 +82,12 @@ def _from_file(path: Path) -> Source:
     program = load(path)
     if not isinstance(program, OnnxProgram):
         raise ScatterError(f"{path.name} is a saved call. Export it first: sl.export(call).model.")
-    return _from_model(path.name, program.runnable.skeleton, program.given_feeds, path)
+    return _from_model(path.name, program.runnable.proto, program.given_feeds, path)
 
 
 def _from_model(name: str, model: onnx.ModelProto, feeds: dict[str, np.ndarray], path: Path | None = None) -> Source:
     check_element_types(model, name)
     name_nodes(model)
     store = store_of(model) or Store()
-    skeleton = model if any(external_tensors(model)) else stored(model, store.folder)
-    return Source(name, skeleton, store, path, dict(feeds))
+    proto = model if any(external_tensors(model)) else stored(model, store.folder)
+    return Source(name, proto, store, path, dict(feeds))

@@ -16,9 +16,9 @@ from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.own import lower
 from scatterlab.exporters.protobuf import ir_version_for
+from scatterlab.graphs.protos import SCATTER_BUILDERS
 from scatterlab.providers.discovery import status_of
 from scatterlab.providers.forecasts import TARGETS, Forecast, Outcome, Scatter, forecast
-from scatterlab.providers.models import SCATTER_BUILDERS
 from scatterlab.providers.provider import Provider, as_provider, runtime_of
 from scatterlab.rewriting.facts import Facts
 from scatterlab.verdicts.attempts import attempt

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from scatterlab.exporters.editing import names_in, splice, tidied
-from scatterlab.providers.models import graphs_in, name_nodes
+from scatterlab.graphs.protos import graphs_in, name_nodes
 from scatterlab.rewriting.examples import Sizing, free_axes
 from scatterlab.rewriting.facts import Facts, facts_of
 from scatterlab.rewriting.pieces import Piece, usable_pieces

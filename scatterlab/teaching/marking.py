@@ -18,7 +18,7 @@ from scatterlab.teaching.exercises import Question
 from scatterlab.teaching.misconceptions import REFUSED, Misconception, Refusal, expectations, promised_orders
 from scatterlab.teaching.orders import wrong_cells
 
-_MOST_WRITES = 4
+_MAX_WRITES = 4
 _OTHER_ORDERS = "Several writes replace one cell, and their order is not promised, so other results are possible too."
 
 
@@ -94,8 +94,8 @@ def _writes_into(call: Call, cell: tuple[int, ...]) -> str:
         else f" It starts {'from' if trace.include_self else 'without'} the data's value."
     )
     count = "One write reaches" if len(writes) == 1 else f"{len(writes):,} writes reach"
-    lines = [f"{count} {name}.{start}", *map(trace.describe, writes[:_MOST_WRITES])]
-    return "\n" + "\n".join([*lines, *(["…"] if len(writes) > _MOST_WRITES else [])])
+    lines = [f"{count} {name}.{start}", *map(trace.describe, writes[:_MAX_WRITES])]
+    return "\n" + "\n".join([*lines, *(["…"] if len(writes) > _MAX_WRITES else [])])
 
 
 def _mark_claim(call: Call, found: np.ndarray, only: bool | None) -> Mark:

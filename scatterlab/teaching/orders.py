@@ -14,7 +14,7 @@ from scatterlab.kernels.writes import COMBINERS, Writes
 from scatterlab.verdicts.judge import judge
 
 #: Past this many partial results for one cell, the search stops and the judge's bound decides.
-_MOST_STATES = 20_000
+_MAX_STATES = 20_000
 
 
 def wrong_cells(call: Call, found: np.ndarray) -> tuple[tuple[int, ...], ...]:
@@ -59,6 +59,6 @@ def _totals(combine: np.ufunc, start: np.ndarray, values: np.ndarray) -> np.ndar
                 following.setdefault((*left[:place], left[place] - 1, *left[place + 1 :]), []).append(reached)
         states = {left: np.unique(np.concatenate(parts)) for left, parts in following.items()}
         visited += sum(totals.size for totals in states.values())
-        if visited > _MOST_STATES:
+        if visited > _MAX_STATES:
             return None
     return np.concatenate(list(states.values()))

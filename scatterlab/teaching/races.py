@@ -22,7 +22,7 @@ from scatterlab.markup import html_table, text_table
 METHODS = ("plain", "atomic", "compare-and-swap")
 COMBINES = (*COMBINERS, "replace")
 #: Every interleaving is searched, and their number grows faster than a factorial.
-MOST_THREADS = 5
+MAX_THREADS = 5
 
 _FORMS = {"add": "{} + {}", "mul": "{} × {}", "max": "max({}, {})", "min": "min({}, {})"}
 _HEADER = ("step", "thread", "does", "cell", "lost")
@@ -123,8 +123,8 @@ class Race:
             if getattr(self, name) not in choices:
                 raise ScatterError(f"{name} is {getattr(self, name)!r}, but must be one of {', '.join(choices)}.")
         values = tuple(self.values) if isinstance(self.values, Iterable) else (self.values,)
-        if not 1 <= len(values) <= MOST_THREADS:
-            raise ScatterError(f"There are {len(values):,} values. Give 1 to {MOST_THREADS}, one for each thread.")
+        if not 1 <= len(values) <= MAX_THREADS:
+            raise ScatterError(f"There are {len(values):,} values. Give 1 to {MAX_THREADS}, one for each thread.")
         start, *rest = (plain(_held(value, self.dtype)) for value in (self.start, *values))
         vars(self).update(start=start, values=tuple(rest))
 
@@ -259,9 +259,9 @@ def busiest_race(writes: Writes, method: str = "plain") -> tuple[Race, tuple[int
     refuse(None if writes.count else "This call makes no writes, so there is nothing to race.")
     offset = int(orders.count_writes(writes).argmax())
     numbers = writes.target.numbers_at(writes.grid, offset)
-    values = list(writes.values_of(numbers[: MOST_THREADS + 1]))
+    values = list(writes.values_of(numbers[: MAX_THREADS + 1]))
     # A cell that is reset behaves as if the first write had been stored in it.
     start = writes.data.reshape(-1)[offset] if writes.include_self or len(values) == 1 else values.pop(0)
     combine = writes.combine if writes.include_self or numbers.size > 1 else "replace"
-    race = Race(values[:MOST_THREADS], start, writes.data.dtype.name, combine, method)
+    race = Race(values[:MAX_THREADS], start, writes.data.dtype.name, combine, method)
     return race, tuple(map(int, np.unravel_index(offset, writes.data.shape))), numbers.size

@@ -23,7 +23,7 @@ from scatterlab.teaching.marking import Mark
 
 FILE_NAME = "scatterlab-progress.json"
 FORMAT, VERSION = "scatterlab-progress", 1
-_MOST_CELLS, _MOST_BYTES = 4096, 2**24
+_MAX_CELLS, _MAX_BYTES = 4096, 2**24
 
 
 class NewerFormatError(ScatterError):
@@ -55,7 +55,7 @@ class Record:
         self.sheet = {
             name: {"dtype": array.dtype.name, "shape": list(array.shape), "values": list(map(exact_text, array.flat))}
             for name, array in sheet.items()
-            if array.size <= _MOST_CELLS
+            if array.size <= _MAX_CELLS
         }
 
     def sheet_for(self, question: Question) -> Sheet | None:
@@ -83,7 +83,7 @@ def key_of(question: Question) -> str:
 
 def read_records(path: Path) -> dict[str, Record]:
     """Raises ScatterError for a file that is damaged or of a newer version, and OSError for one that cannot be read."""
-    if path.stat().st_size > _MOST_BYTES:
+    if path.stat().st_size > _MAX_BYTES:
         raise ScatterError(f"{path.name} is too large to be a progress file.")
     try:
         document = json.loads(path.read_bytes())

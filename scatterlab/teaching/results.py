@@ -20,7 +20,7 @@ from scatterlab.markup import html_table, text_table
 from scatterlab.teaching.misconceptions import RULES
 from scatterlab.teaching.records import FILE_NAME, Record, read_records
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +96,7 @@ def class_results(files: str | os.PathLike[str] | Iterable[str | os.PathLike[str
         holders.update(mistakes.keys())
         right = [_tally([record for record in records if record.lesson == lesson])[1] for lesson in lessons]
         counts = [*_tally(records), *right]
-        named = ", ".join(f"{belief} ({count})" for belief, count in list(mistakes.items())[:_MOST_NAMED])
+        named = ", ".join(f"{belief} ({count})" for belief, count in list(mistakes.items())[:_MAX_NAMED])
         rows.append((name, *([None] * len(counts) if trouble else counts), trouble or named))
     header = ("learner", "tried", "right", "right at once", *(each or "elsewhere" for each in lessons), "most often")
     return Results(header, rows, _ranked(holders), "learners")

@@ -13,8 +13,8 @@ from scatterlab.calls.display import array_summary
 from scatterlab.errors import CrashError, RouteError, ScatterError, UnavailableError, UnsupportedError
 from scatterlab.exporters.export import require_exporter
 from scatterlab.exporters.exported import Exported
+from scatterlab.graphs.protos import SCATTER_BUILDERS, nodes_in
 from scatterlab.kernels import orders
-from scatterlab.providers.models import SCATTER_BUILDERS, nodes_in
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.providers.running import Run, lowered_ir_version, require
 from scatterlab.verdicts.examiner import Examiner
@@ -47,7 +47,7 @@ def attempt(examiner: Examiner, route: Route, *, may_retry: bool = True) -> Row:
         returned = f"This route returned {', '.join(map(array_summary, outputs)) or 'a result'} without complaint."
         judgement = Judgement(Verdict.INVALID, "\n".join([*examiner.problems, returned]), run=run)
     elif judgement.is_right and run and (moved := _moved(run, exported)):
-        judgement = replace(judgement, verdict=Verdict.FALLBACK).noting(moved)
+        judgement = replace(judgement, verdict=Verdict.FALLBACK).with_note(moved)
     elif judgement.is_right and exported:
         judgement = _with_known_race(judgement, examiner, exported, route.provider)
     return Row(examiner, route, _with_ir_version(judgement, exported, route), exported)
@@ -64,9 +64,11 @@ def _export(examiner: Examiner, route: Route) -> Exported:
 
 
 def _with_ir_version(judgement: Judgement, exported: Exported | None, route: Route) -> Judgement:
-    if exported and (limit := lowered_ir_version(exported.skeleton, route.provider)):
-        given = exported.skeleton.ir_version
-        return judgement.noting(f"This release refuses IR version {given}, so the model was tried as version {limit}.")
+    if exported and (limit := lowered_ir_version(exported.proto, route.provider)):
+        given = exported.proto.ir_version
+        return judgement.with_note(
+            f"This release refuses IR version {given}, so the model was tried as version {limit}."
+        )
     return judgement
 
 
@@ -94,7 +96,7 @@ def _gist(message: str) -> str:
 def _with_known_race(judgement: Judgement, examiner: Examiner, exported: Exported, provider: Provider) -> Judgement:
     """A right answer from a kernel that is known to race shows only that the threads did not meet this time."""
     kind = kind_of(provider)
-    racing = [node for node in nodes_in(exported.skeleton) if node.op_type in kind.races_in and _reduces(node)]
+    racing = [node for node in nodes_in(exported.proto) if node.op_type in kind.races_in and _reduces(node)]
     if not racing or provider.threads == 1:
         return judgement
     writes = [writes_of(call) for call in examiner.scatters() if writes_of(call).combine != "replace"]
@@ -103,9 +105,9 @@ def _with_known_race(judgement: Judgement, examiner: Examiner, exported: Exporte
         return judgement
     race = f"{provider.name}'s {racing[0].op_type} is known to lose updates when its threads reduce into one cell."
     if max(counts) < kind.steady_below:
-        return judgement.noting(f"{race} This case is too small to be shared among threads, but a large one is not.")
+        return judgement.with_note(f"{race} This case is too small to be shared among threads, but a large one is not.")
     luck = f"{race} It was right here by luck: run it with more repeats, or on one thread."
-    return judgement.noting(luck).doubting(luck)
+    return judgement.with_note(luck).with_untested(luck)
 
 
 def _reduces(node: onnx.NodeProto) -> bool:
@@ -114,7 +116,7 @@ def _reduces(node: onnx.NodeProto) -> bool:
 
 def _moved(run: Run, exported: Exported | None) -> str | None:
     """Which nodes that should have run on the provider asked for ran on another."""
-    nodes = exported.skeleton.graph.node if exported else ()
+    nodes = exported.proto.graph.node if exported else ()
     if not run.placement and run.provider != "cpu" and any(node.op_type in SCATTER_BUILDERS for node in nodes):
         return f"The values are right, but the runtime folded them into a constant on the CPU, not on {run.provider}."
     scatters = [name for name, operator in run.operators.items() if operator in SCATTER_BUILDERS]

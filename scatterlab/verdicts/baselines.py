@@ -12,11 +12,13 @@ import onnx
 
 from scatterlab.dtypes import cast, is_float
 from scatterlab.errors import ScatterError, refuse
-from scatterlab.programs.onnx_program import OnnxProgram
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import declared_dtype, fed_inputs
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import Store
+from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 from scatterlab.programs.opening import capture, load
-from scatterlab.programs.torch_program import TorchProgram
-from scatterlab.providers.models import Runnable, declared_dtype, fed_inputs, open_model
-from scatterlab.providers.weights import Store
+from scatterlab.programs.torch_models.torch_program import TorchProgram
 
 Feeds = dict[str, np.ndarray]
 
@@ -38,7 +40,7 @@ def baseline_for(model: OnnxProgram, given: Any) -> Baseline:
     if isinstance(given, onnx.ModelProto):
         store = Store()
         return _onnx_baseline(model, Runnable(open_model(given, store=store.folder), {}))
-    inputs = [entry.name for entry in fed_inputs(model.runnable.skeleton)]
+    inputs = [entry.name for entry in fed_inputs(model.runnable.proto)]
     if callable(given):
         from scatterlab.calls.eager import to_tensor
 
@@ -52,7 +54,7 @@ def baseline_for(model: OnnxProgram, given: Any) -> Baseline:
         raise ScatterError(
             f"The model takes {', '.join(inputs)}, but its baseline takes {', '.join(given.eager.feeds)}."
         )
-    outputs = [entry.name for entry in model.runnable.skeleton.graph.output]
+    outputs = [entry.name for entry in model.runnable.proto.graph.output]
     if len(outputs) != len(given.eager.outputs or ()):
         raise ScatterError(
             f"The model has {len(outputs)} outputs, but its baseline gives {len(given.eager.outputs or ())}."
@@ -62,7 +64,7 @@ def baseline_for(model: OnnxProgram, given: Any) -> Baseline:
 
 def source_baseline(model: OnnxProgram, source: TorchProgram, ends: dict[str, str]) -> Baseline:
     """The torch model behind the export that this model was changed from. `ends` gives that export's names."""
-    names = {entry.name: source.own_name(ends[entry.name]) for entry in fed_inputs(model.runnable.skeleton)}
+    names = {entry.name: source.own_name(ends[entry.name]) for entry in fed_inputs(model.runnable.proto)}
     renamed = {old: new for new, old in ends.items()}
     outputs = [renamed.get(entry.name, "") for entry in onnx.load_from_string(source.step["model"]).graph.output]
     return _torch_baseline(source, names, outputs)
@@ -81,7 +83,7 @@ def _torch_baseline(program: TorchProgram, names: dict[str, str], outputs: list[
 
 
 def _onnx_baseline(model: OnnxProgram, runnable: Runnable) -> Baseline:
-    other = runnable.skeleton
+    other = runnable.proto
 
     def paired(ours: Any, theirs: Any, kind: str) -> dict[str, str]:
         """By name where the names agree, and otherwise by position."""
@@ -93,12 +95,12 @@ def _onnx_baseline(model: OnnxProgram, runnable: Runnable) -> Baseline:
         )
         return dict(zip(theirs, theirs if set(ours) == set(theirs) else ours))
 
-    inputs = paired(fed_inputs(model.runnable.skeleton), fed_inputs(other), "inputs")
-    outputs = paired(model.runnable.skeleton.graph.output, other.graph.output, "outputs")
+    inputs = paired(fed_inputs(model.runnable.proto), fed_inputs(other), "inputs")
+    outputs = paired(model.runnable.proto.graph.output, other.graph.output, "outputs")
 
     def program_for(feeds: Feeds) -> OnnxProgram:
         given = {entry.name: cast(feeds[inputs[entry.name]], declared_dtype(entry)) for entry in fed_inputs(other)}
-        return OnnxProgram("baseline", open_model(runnable.skeleton), given)
+        return OnnxProgram("baseline", open_model(runnable.proto), given)
 
     def outputs_for(feeds: Feeds) -> dict[str, Any]:
         program = program_for(feeds)

@@ -83,7 +83,7 @@ def compare(
                 on_row(rows[-1])
     notes = notes_of(subject, examiners)
     if (exporters or lowering) and not any(each.has_exporter for each in examiners):
-        from scatterlab.programs.onnx_program import NO_EXPORTER
+        from scatterlab.programs.onnx_models.onnx_program import NO_EXPORTER
 
         notes.append(NO_EXPORTER)
     return Report(
@@ -114,7 +114,7 @@ def examiners_for(
     if not isinstance(subject, Exportable):
         hint = "For an ONNX model or a file, use sl.load. For a torch module, use sl.capture."
         raise ScatterError(f"Expected a Call or a Program, but got a {type(subject).__name__}. {hint}")
-    from scatterlab.programs.onnx_program import OnnxProgram
+    from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
     from scatterlab.verdicts.onnx_examiner import OnnxExaminer
     from scatterlab.verdicts.torch_examiner import TorchExaminer
 
@@ -155,7 +155,7 @@ def take_route(planned: Planned, diagnose: bool = True) -> Row:
             spent = f"This row's {limit.seconds:g} s ran out"
             if row is None:
                 return Row(examiner, route, unjudged(f"{spent} before it was judged."), _asked=asked)
-            row = replace(row, _judgement=row._judgement.noting(f"{spent} before its cause was found."))
+            row = replace(row, _judgement=row._judgement.with_note(f"{spent} before its cause was found."))
     if row.verdict == Verdict.FALLBACK:
         return _with_why_it_moved(row)
     return _with_known_causes(row) if diagnose and row.verdict in REPORTABLE else row
@@ -170,27 +170,27 @@ def _with_culprit(row: Row) -> Row:
     alone = isolate(row)
     if alone is None or (culprit := alone._judgement.culprit) is None:
         remark = "No scatter fails in this way on its own, so the fault lies elsewhere or needs its context."
-        return replace(row, _judgement=judgement.noting(remark))
+        return replace(row, _judgement=judgement.with_note(remark))
     remark = f"The first scatter that fails in this way on its own is at {alone._examiner.subject.origin}."
-    return replace(row, _judgement=replace(judgement, culprit=culprit).noting(remark))
+    return replace(row, _judgement=replace(judgement, culprit=culprit).with_note(remark))
 
 
 def _with_forecast(row: Row) -> Row:
     """The verdict stays `unavailable`, since a forecast is no run."""
     try:
-        model = row._examiner.export(row.route.request).skeleton
+        model = row._examiner.export(row.route.request).proto
     except ScatterError:
         return row
     # TensorRT's table goes by TensorRT's own releases, and a provider's release is ONNX Runtime's.
     release = None if row.provider == "tensorrt" else row.settings.release
     lines = dict.fromkeys(str(forecasts.forecast(row.provider, each, release)) for each in forecasts.scatters_of(model))
-    return replace(row, _judgement=row._judgement.noting("\n".join(lines)))
+    return replace(row, _judgement=row._judgement.with_note("\n".join(lines)))
 
 
 def _with_why_it_moved(row: Row) -> Row:
     """A runtime does not say why it declines a node, but its sources do."""
     is_known = row.exported is not None and row.provider in forecasts.TARGETS and row.provider != "tensorrt"
-    scatters = forecasts.scatters_of(row.exported.skeleton) if row.exported and is_known else ()
+    scatters = forecasts.scatters_of(row.exported.proto) if row.exported and is_known else ()
     found = (forecasts.forecast(row.provider, each, row.settings.release) for each in scatters)
     reasons = dict.fromkeys(each.reason for each in found if each.outcome == "falls back")
     usual = f"{row.provider} declined it, which mostly means that it has no kernel for this dtype, opset or reduction."
@@ -199,8 +199,8 @@ def _with_why_it_moved(row: Row) -> Row:
 
 
 def _with_known_causes(row: Row) -> Row:
-    from scatterlab.programs.known_messages import recognise
+    from scatterlab.programs.reports.known_messages import recognise
 
     known = [each for each in recognise(row.detail)[:1] if each.fix not in row.detail]
     remarks = (f"This is a known message. {each.cause} {each.fix}" for each in known)
-    return replace(row, _judgement=row._judgement.noting("".join(remarks)))
+    return replace(row, _judgement=row._judgement.with_note("".join(remarks)))

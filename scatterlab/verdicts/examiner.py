@@ -17,15 +17,15 @@ from scatterlab.exporters.export import EXPORTER_NAMES, EXPORTERS, export_checke
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.lowerings.table import WITH_CHOICE, lowest_opset
 from scatterlab.exporters.naming import name_with, releases_in
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers import running
-from scatterlab.providers.models import Runnable
 from scatterlab.providers.provider import Provider, as_provider, runtime_of
 from scatterlab.verdicts.judge import MATCH, Judge, Judgement, worst
 from scatterlab.verdicts.route import Route, checked_route
 from scatterlab.verdicts.verdict import Asked, Verdict
 
 if TYPE_CHECKING:
-    from scatterlab.programs.script_program import Step
+    from scatterlab.programs.scripts.script_program import Step
 
 
 def run_and_judge(subject: Runnable | Call, route: Route, assess: Callable[[list[Any]], Judgement]) -> Judgement:

@@ -1,6 +1,6 @@
 """An older name for `scatterlab.gallery`, kept so that programs that import it still work."""
 
-from scatterlab.gallery.entries import *  # noqa: F403
+from scatterlab.gallery.entries import *
 
 if __name__ == "__main__":
-    print_table()  # noqa: F405
+    print_table()

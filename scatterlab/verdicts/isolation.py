@@ -15,7 +15,7 @@ from scatterlab.verdicts.route import Route, checked_route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage
 
-_MOST_ISOLATED = 8
+_MAX_ISOLATED = 8
 
 
 def isolate(failure: Row) -> Row | None:
@@ -31,7 +31,7 @@ def isolate(failure: Row) -> Row | None:
             number >= len(calls)
             or calls[number].problems
             or form_of(calls[number]) in seen
-            or len(seen) >= _MOST_ISOLATED
+            or len(seen) >= _MAX_ISOLATED
         ):
             continue
         seen.append(form_of(calls[number]))

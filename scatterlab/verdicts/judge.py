@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 #: The causes of a wrong result.
 WRONG_FORM, WRONG_NAN, WRONG_VALUES = "shape or dtype", "NaN", "values"
 
-_MOST_CELLS, _MOST_WRITES, _MOST_PAIRS = 3, 4, 5
+_MAX_CELLS, _MAX_WRITES, _MAX_PAIRS = 3, 4, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +68,10 @@ class Judgement:
         """Two subjects fail in the same way if these are equal."""
         return self.verdict, self.phase, self.cause
 
-    def noting(self, text: str | None) -> Judgement:
+    def with_note(self, text: str | None) -> Judgement:
         return replace(self, detail="\n".join(filter(None, (self.detail, text))))
 
-    def doubting(self, *reasons: str) -> Judgement:
+    def with_untested(self, *reasons: str) -> Judgement:
         return replace(self, untested=tuple(dict.fromkeys([*self.untested, *reasons]))) if reasons else self
 
 
@@ -84,7 +84,7 @@ def worst(*judgements: Judgement) -> Judgement:
     def seriousness(each: Judgement) -> tuple[bool, ...]:
         return each.is_failure, not each.is_right, each.verdict == Verdict.ALLOWED, not each.exact, bool(each.detail)
 
-    return max(judgements, key=seriousness).doubting(*(reason for each in judgements for reason in each.untested))
+    return max(judgements, key=seriousness).with_untested(*(reason for each in judgements for reason in each.untested))
 
 
 def unjudged(reason: str) -> Judgement:
@@ -95,7 +95,7 @@ def wrong_values(detail: str, cells: np.ndarray, found: np.ndarray, expected: np
     """`cells` are the flat positions at which the two arrays differ too much."""
     ours, theirs = found.reshape(-1)[cells], expected.reshape(-1)[cells]
     cause = WRONG_NAN if ((ours != ours) | (theirs != theirs)).all() else WRONG_VALUES
-    pairs = tuple(zip(ours[:_MOST_PAIRS], theirs[:_MOST_PAIRS]))
+    pairs = tuple(zip(ours[:_MAX_PAIRS], theirs[:_MAX_PAIRS]))
     return Judgement(Verdict.WRONG, detail, positions_of(cells, found.shape), cause, exact=False, wrong_pairs=pairs)
 
 
@@ -147,7 +147,7 @@ class Judge:
             return Judgement(Verdict.ALLOWED, f"{detail}, as a GPU's atomic add takes them.", exact=False)
         wrong = wrong[~flushed]
         lines = [f"{wrong.size:,} of {found.size:,} cells {'is' if wrong.size == 1 else 'are'} wrong."]
-        for cell in wrong[:_MOST_CELLS].tolist():
+        for cell in wrong[:_MAX_CELLS].tolist():
             lines.append(f"{difference('out', cell, found, expected)}. {self._story_of(cell)}")
         return wrong_values("\n".join(lines), wrong, found, expected)
 
@@ -168,7 +168,7 @@ class Judge:
         caveat = f"The bound on this {values.dtype} sum is so wide that a dropped write would pass for rounding."
         with np.errstate(invalid="ignore"):
             might_be_one = is_wide & ~(np.abs(values.astype(float) - expected) < term / 2)
-        return judgement.noting(caveat).doubting(*([caveat] if might_be_one.any() else []))
+        return judgement.with_note(caveat).with_untested(*([caveat] if might_be_one.any() else []))
 
     @cached_property
     def _adds_tiny_floats(self) -> bool:
@@ -223,7 +223,7 @@ def _is_quotient_rounding(writes: Writes, values: np.ndarray, expected: np.ndarr
 def _story_of(call: Call, cell: int) -> str:
     writes, trace = writes_of(call), call.trace()
     numbers = writes.target.numbers_at(writes.grid, cell)
-    behind = [trace[int(number)] for number in numbers[:_MOST_WRITES]]
+    behind = [trace[int(number)] for number in numbers[:_MAX_WRITES]]
     as_data = writes.data.dtype.type
     listed = [f"{element(writes.source_name, each.source)} = {plain(as_data(each.value))}" for each in behind]
     if numbers.size > len(behind):

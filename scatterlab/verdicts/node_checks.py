@@ -12,12 +12,13 @@ import onnx
 
 from scatterlab.dtypes import float_info, is_float
 from scatterlab.errors import RouteError
-from scatterlab.programs.onnx_program import is_random
-from scatterlab.providers.models import SCATTER_BUILDERS, Runnable, graphs_in
+from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import array_of, received, stored
+from scatterlab.programs.onnx_models.onnx_program import is_random
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.providers.runtimes.baseline import open_baseline
-from scatterlab.providers.weights import array_of, received, stored
 from scatterlab.verdicts.tolerance import Tolerance
 
 _SUMS = ("ReduceSum", "ReduceMean", "CumSum", "MatMul", "Gemm", "Conv", "Einsum", "GlobalAveragePool")

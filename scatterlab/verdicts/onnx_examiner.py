@@ -14,21 +14,16 @@ from scatterlab.exporters import own
 from scatterlab.exporters.export import export_checked
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.lowerings.table import lowest_opset
-from scatterlab.programs.onnx_program import OnnxProgram, is_random, scatter_nodes
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import call_from_node, fed_inputs, graphs_in, nodes_in
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.weights import array_of, sendable
+from scatterlab.programs.onnx_models.onnx_program import OnnxProgram, is_random, scatter_nodes
 from scatterlab.programs.program import Example
-from scatterlab.programs.script_program import Step
-from scatterlab.providers.models import (
-    Runnable,
-    call_from_node,
-    convert_feeds,
-    fed_inputs,
-    graphs_in,
-    nodes_in,
-    open_model,
-)
+from scatterlab.programs.scripts.script_program import Step
 from scatterlab.providers.provider import Provider, runtime_of
 from scatterlab.providers.running import with_outputs
-from scatterlab.providers.weights import array_of, sendable
 from scatterlab.verdicts.baselines import Baseline, baseline_for, in_dtype_of, source_baseline
 from scatterlab.verdicts.examiner import CallExaminer, run_and_judge
 from scatterlab.verdicts.judge import MATCH, WRONG_FORM, WRONG_VALUES, Judgement, unjudged, worst
@@ -37,7 +32,7 @@ from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.verdict import Asked, Verdict
 from scatterlab.workers import pool
 
-_MOST_NESTED = 64
+_MAX_NESTED = 64
 _NODE_CHECKS = pool.Role("scatterlab.verdicts.node_checks")
 
 
@@ -57,9 +52,7 @@ class OnnxExaminer(ProgramExaminer):
         self._baseline: Baseline | None = None
         if baseline is not None:
             self._baseline = baseline_for(subject, baseline)
-        elif (
-            step and step.source and not any("Quantize" in node.op_type for node in nodes_in(subject.runnable.skeleton))
-        ):
+        elif step and step.source and not any("Quantize" in node.op_type for node in nodes_in(subject.runnable.proto)):
             self._baseline = source_baseline(subject, step.source.program, step.ends)  # type: ignore[arg-type]
         super().__init__(
             subject, step, [*subject.dtypes, *(self._baseline.dtypes if self._baseline else ())], rtol, atol
@@ -71,12 +64,12 @@ class OnnxExaminer(ProgramExaminer):
         self._expected: dict[OnnxProgram, dict[str, Any] | str] = {}
 
     def _with_feeds(self, feeds: Mapping[str, Any]) -> OnnxProgram:
-        model = self.subject.runnable.skeleton
+        model = self.subject.runnable.proto
         return OnnxProgram(self.name, open_model(model), convert_feeds(model, feeds))
 
     def _accepted(self, number: int, given: Any) -> OnnxProgram:
         runnable = self.subject.runnable
-        names = [entry.name for entry in fed_inputs(runnable.skeleton)]
+        names = [entry.name for entry in fed_inputs(runnable.proto)]
         try:
             if not isinstance(given, Mapping):
                 given = given if isinstance(given, tuple | list) else [given]
@@ -100,7 +93,7 @@ class OnnxExaminer(ProgramExaminer):
     def _example_of(self, program: OnnxProgram) -> Example:
         wanted, outputs = self._from_baseline(program), program.outputs
         if outputs and isinstance(wanted, dict):
-            names = [entry.name for entry in program.runnable.skeleton.graph.output]
+            names = [entry.name for entry in program.runnable.proto.graph.output]
             outputs = [in_dtype_of(ours, wanted.get(name, ours)) for name, ours in zip(names, outputs)]
         return Example(program.runnable.feeds, outputs, program.calls)
 
@@ -126,9 +119,9 @@ class OnnxExaminer(ProgramExaminer):
         first = judgement = self._judge_example(self.subject, exported, route)
         for what, program in self._others if not first.is_failure else ():
             if program.problems:
-                judgement = judgement.doubting(f"The model is invalid for {what}: {program.problems[0]}")
+                judgement = judgement.with_untested(f"The model is invalid for {what}: {program.problems[0]}")
                 continue
-            runnable = Runnable(exported.skeleton, program.runnable.feeds)
+            runnable = Runnable(exported.proto, program.runnable.feeds)
             other = judge_other_inputs(
                 what, self._example_of(program), functools.partial(self._judge_example, program, runnable, route)
             )
@@ -136,12 +129,12 @@ class OnnxExaminer(ProgramExaminer):
                 return other
             judgement = replace(worst(judgement, other), run=first.run)
         if self.subject.unevaluated and not self._has_baseline_for(self.subject):
-            judgement = judgement.doubting(_outputs_unjudged(self.subject))
-        return judgement.doubting(*self._unrun)
+            judgement = judgement.with_untested(_outputs_unjudged(self.subject))
+        return judgement.with_untested(*self._unrun)
 
     def _has_baseline_for(self, program: OnnxProgram) -> bool:
         wanted = self._from_baseline(program)
-        return isinstance(wanted, dict) and all(each.name in wanted for each in program.runnable.skeleton.graph.output)
+        return isinstance(wanted, dict) and all(each.name in wanted for each in program.runnable.proto.graph.output)
 
     @functools.cached_property
     def _unrun(self) -> list[str]:
@@ -149,10 +142,10 @@ class OnnxExaminer(ProgramExaminer):
 
     def _judge_example(self, program: OnnxProgram, runnable: Runnable, route: Route) -> Judgement:
         # The model that runs may have been moved to another opset. Its nodes are held to what the original's mean.
-        values = {name for node in runnable.skeleton.graph.node for name in node.output}
-        original = program.runnable.skeleton
-        meant = original if all(values.issuperset(node.output) for node in original.graph.node) else runnable.skeleton
-        graph, nodes = runnable.skeleton.graph, scatter_nodes(meant)
+        values = {name for node in runnable.proto.graph.node for name in node.output}
+        original = program.runnable.proto
+        meant = original if all(values.issuperset(node.output) for node in original.graph.node) else runnable.proto
+        graph, nodes = runnable.proto.graph, scatter_nodes(meant)
         known = {tensor.name: tensor for tensor in graph.initializer} | runnable.feeds
         names = [output.name for output in graph.output]
         numbers = {call.origin: number for number, call in reversed(list(enumerate(program.calls)))}
@@ -167,7 +160,7 @@ class OnnxExaminer(ProgramExaminer):
                         node, [_as_array((known | values).get(name), runnable) for name in node.input]
                     )
                 except ScatterError as error:
-                    judgements.append(MATCH.doubting(f"The scatter at {origin} is not judged: {error}"))
+                    judgements.append(MATCH.with_untested(f"The scatter at {origin} is not judged: {error}"))
                     continue
                 judged.add(origin)
                 judgements.append(self.judge_scatter(numbers.get(origin), origin, call, values[node.output[0]]))
@@ -180,7 +173,7 @@ class OnnxExaminer(ProgramExaminer):
         if inner and scatters.is_right:
             wanted = [name for node in inner for name in (*node.input, *node.output) if name and name not in known]
             opened = with_outputs(runnable, wanted)
-            opened_names = [output.name for output in opened.skeleton.graph.output]
+            opened_names = [output.name for output in opened.proto.graph.output]
             scatters = run_and_judge(opened, route, lambda found: judge_nodes(inner, dict(zip(opened_names, found))))
         inside = functools.cache(
             lambda: self._look_inside(runnable, meant, route, lambda found: judge_nodes(nodes, found))
@@ -209,11 +202,11 @@ class OnnxExaminer(ProgramExaminer):
         self, runnable: Runnable, meant: onnx.ModelProto, route: Route, judge_scatters: Any
     ) -> tuple[dict[str, Any], Any] | None:
         """Every value of one run, and what checking each node on its own inputs gave. None if that cannot be done."""
-        opened = with_outputs(runnable, [name for node in runnable.skeleton.graph.node for name in node.output if name])
+        opened = with_outputs(runnable, [name for node in runnable.proto.graph.node for name in node.output if name])
         values = dict(runnable.feeds)
 
         def keep(outputs: list[Any]) -> Judgement:
-            values.update(zip((output.name for output in opened.skeleton.graph.output), outputs))
+            values.update(zip((output.name for output in opened.proto.graph.output), outputs))
             return judge_scatters(values)
 
         try:
@@ -229,7 +222,7 @@ class OnnxExaminer(ProgramExaminer):
         self, wrong: Judgement, program: OnnxProgram, found: dict[str, Any], route: Route, inside: Any
     ) -> Judgement:
         """Excuse a difference only if every node is right on the inputs that it got, and these are its outputs."""
-        model = program.runnable.skeleton
+        model = program.runnable.proto
         free = {
             call.origin.removeprefix("node ") for call in program.calls if call.origin and call.trace().order_dependent
         }
@@ -238,7 +231,7 @@ class OnnxExaminer(ProgramExaminer):
         if inside is not None:
             expected, checked = inside
             if checked["fault"]:
-                return replace(wrong, cause=wrong.cause or WRONG_VALUES).noting(checked["fault"])
+                return replace(wrong, cause=wrong.cause or WRONG_VALUES).with_note(checked["fault"])
             free |= set(checked["free"])
             unseen = random | set(checked["unchecked"]) | (free if can_vary(program.calls, route.provider) else set())
         reached = _downstream(model, unseen)
@@ -246,7 +239,9 @@ class OnnxExaminer(ProgramExaminer):
         for name, judgement in judgements.items():
             if judgement.is_failure and (name not in reached or (judgement.cause == WRONG_FORM and not random)):
                 return (
-                    wrong if inside is None else judgement.noting("It is right when its inner values are outputs too.")
+                    wrong
+                    if inside is None
+                    else judgement.with_note("It is right when its inner values are outputs too.")
                 )
         differs = {name for name, judgement in judgements.items() if judgement.is_failure}
         if inside is None or checked["unchecked"] or differs - _downstream(model, random):
@@ -254,7 +249,7 @@ class OnnxExaminer(ProgramExaminer):
                 "The outputs differ after duplicate indices, ties or random numbers that cannot be observed."
             )
         if checked["disputed"]:
-            return self._settled(checked["disputed"][0], program, found, route).noting(wrong.detail)
+            return self._settled(checked["disputed"][0], program, found, route).with_note(wrong.detail)
         cause = "random numbers" if random else "the order of duplicate writes or of ties" if free else "rounding"
         detail = f"The outputs differ only by {cause}: every node is right on the inputs that it got."
         return Judgement(Verdict.ALLOWED if free - random else Verdict.MATCH, detail, exact=False)
@@ -283,14 +278,14 @@ class OnnxExaminer(ProgramExaminer):
         # The runtime has been seen to follow the model, so the model may be judged with its writes in index order.
         if judgement.is_right or (program.outputs and judge(dict(zip(found, program.outputs))).is_right):
             return MATCH
-        if any(map(is_random, nodes_in(program.runnable.skeleton))):
+        if any(map(is_random, nodes_in(program.runnable.proto))):
             return unjudged("The model draws random numbers, so it cannot be compared with its baseline.")
         return replace(judgement, detail=f"It differs from {self.baseline}. {judgement.detail}")
 
     def _nested(self, program: OnnxProgram, runnable: Runnable, route: Route, visible: set[str]) -> Judgement:
         """A runtime cannot be asked for the values inside a subgraph or a function, so those scatters run alone."""
         hidden = [(number, call) for number, call in enumerate(program.calls) if call.origin not in visible]
-        for number, call in hidden[:_MOST_NESTED]:
+        for number, call in hidden[:_MAX_NESTED]:
             alone = export_checked(call, Request(own.EXPORTER.name, max(runnable.opset, lowest_opset(call)[0])))
             judgement = CallExaminer(call).examine(alone, route)
             if judgement.is_failure:

@@ -11,7 +11,7 @@ from scatterlab.calls.call import Call, writes_of
 from scatterlab.dtypes import HALVES
 from scatterlab.errors import RouteError, UnavailableError, refuse
 from scatterlab.programs.program import Example, Program
-from scatterlab.programs.script_program import Step
+from scatterlab.programs.scripts.script_program import Step
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.verdicts.examiner import CallExaminer, Examiner
 from scatterlab.verdicts.judge import MATCH, Judge, Judgement, worst
@@ -19,7 +19,7 @@ from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.tolerance import Tolerance
 from scatterlab.verdicts.verdict import Verdict
 
-_MOST_LISTED = 16
+_MAX_LISTED = 16
 
 
 class ProgramExaminer(Examiner):
@@ -56,7 +56,7 @@ class ProgramExaminer(Examiner):
         if not self.calls:
             raise RouteError("This provider runs only scatters, and the Program has none.")
         judgements = (self.blame(n, CallExaminer(call).examine_directly(route)) for n, call in enumerate(self.calls))
-        return worst(*judgements).doubting(*self.subject.untested)
+        return worst(*judgements).with_untested(*self.subject.untested)
 
     def judge_scatter(self, number: int | None, origin: str, call: Call, found: Any) -> Judgement:
         """`call` has the inputs that the scatter really got, which an earlier fault may have made invalid."""
@@ -77,16 +77,16 @@ class ProgramExaminer(Examiner):
         if scatters.is_failure:
             hidden = whole.verdict == Verdict.MATCH and outputs_judged
             outputs = "The outputs are still within the tolerance." if hidden else whole.detail
-            return replace(scatters, run=whole.run, failures=failures).noting(outputs)
+            return replace(scatters, run=whole.run, failures=failures).with_note(outputs)
         if whole.is_failure:
             remark = "Every scatter is right on the inputs that it got, so the fault lies elsewhere."
-            return replace(whole, settled=True).noting(remark)
+            return replace(whole, settled=True).with_note(remark)
         return replace(worst(scatters, whole), run=whole.run)
 
 
 def judge_other_inputs(what: str, example: Example, judge: Any) -> Judgement:
     """`judge()` judges this example. A failure, and a raised error too, then says which inputs it was for."""
-    small = {name: array.tolist() for name, array in example.feeds.items() if array.size <= _MOST_LISTED}
+    small = {name: array.tolist() for name, array in example.feeds.items() if array.size <= _MAX_LISTED}
     listed = f"Inputs: {small}" if small else None
     try:
         judgement = judge()
@@ -102,7 +102,7 @@ def judge_other_inputs(what: str, example: Example, judge: Any) -> Judgement:
     if not judgement.is_failure:
         return replace(MATCH if judgement.is_right else judgement, untested=judgement.untested)
     detail = f"It is right for the example, but not for {what}. {judgement.detail}"
-    return replace(judgement, detail=detail, example=example).noting(listed)
+    return replace(judgement, detail=detail, example=example).with_note(listed)
 
 
 def can_vary(calls: Iterable[Call], provider: Provider) -> bool:

@@ -27,7 +27,7 @@ _MARKS = {
     Verdict.UNJUDGED: ("?", _AMBER),
 }
 _COLOURS = {Conclusion.PASSES: _GREEN, Conclusion.UNTESTED: _AMBER, Conclusion.FAILS: _RED}
-_MOST_SCATTERS_LISTED = 1000
+_MAX_SCATTERS_LISTED = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +150,7 @@ class Report:
         return chosen
 
     def to_json(self) -> str:
-        calls = getattr(self._subject, "calls", [self._subject])[:_MOST_SCATTERS_LISTED]
+        calls = getattr(self._subject, "calls", [self._subject])[:_MAX_SCATTERS_LISTED]
         document = {
             "conclusion": self.conclusion,
             "summary": self.summary,

@@ -8,8 +8,8 @@ import onnx
 
 from scatterlab.exporters import own
 from scatterlab.exporters.export import exporter_named
+from scatterlab.graphs.weights import sendable
 from scatterlab.providers.provider import kind_of, runtime_of
-from scatterlab.providers.weights import sendable
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.route import SECOND_RUNTIME, Route
 from scatterlab.verdicts.row import Row
@@ -18,7 +18,7 @@ from scatterlab.workers.waiting import waiting_for
 
 #: A failure that comes and goes needs many runs before its absence means anything.
 _RUNS_PER_FAILURE = 8
-_MOST_RUNS = 2000
+_MAX_RUNS = 2000
 
 
 def diagnose(failure: Row) -> Row:
@@ -85,14 +85,14 @@ def _with_enough_repeats(failure: Row) -> tuple[Route, bool]:
         failure = attempt(failure._examiner, replace(failure.route, repeats=_RUNS_PER_FAILURE))
     if failure.failures >= failure.repeats:
         return failure.route, False
-    needed = min(_RUNS_PER_FAILURE * failure.repeats // max(failure.failures, 1), _MOST_RUNS)
+    needed = min(_RUNS_PER_FAILURE * failure.repeats // max(failure.failures, 1), _MAX_RUNS)
     return replace(failure.route, repeats=max(failure.repeats, needed)), True
 
 
 def _is_malformed(failure: Row) -> bool:
     assert failure.exported is not None
     try:
-        with sendable(failure.exported.skeleton) as model:
+        with sendable(failure.exported.proto) as model:
             onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return True

@@ -24,10 +24,12 @@ from scatterlab.exporters import dynamo
 from scatterlab.exporters.export import EXPORTER_NAMES, EXPORTERS, checked_need, exporter_named, exporter_problem
 from scatterlab.exporters.exported import Exported
 from scatterlab.exporters.naming import need_of_exporter
+from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.protos import SCATTER_BUILDERS, nodes_in
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.programs.messages import Compiled
-from scatterlab.programs.script_program import Step
-from scatterlab.programs.torch_program import RANDOM, Eager, TorchProgram
-from scatterlab.providers.models import SCATTER_BUILDERS, Runnable, convert_feeds, nodes_in
+from scatterlab.programs.scripts.script_program import Step
+from scatterlab.programs.torch_models.torch_program import RANDOM, Eager, TorchProgram
 from scatterlab.providers.provider import Provider, need_of, runtime_of, settings_of
 from scatterlab.releases.environments import Need
 from scatterlab.verdicts.examiner import run_and_judge
@@ -139,22 +141,22 @@ class TorchExaminer(ProgramExaminer):
             f"The write to {name} is no output of the graph, so it is lost from one run to the next."
             for name in self.example.lost
         ]
-        if not self.calls and any(node.op_type in SCATTER_BUILDERS for node in nodes_in(exported.skeleton)):
-            judgement = judgement.noting(
+        if not self.calls and any(node.op_type in SCATTER_BUILDERS for node in nodes_in(exported.proto)):
+            judgement = judgement.with_note(
                 "The graph has scatters that were not seen eagerly. Only its outputs are judged."
             )
-        return judgement.noting("\n".join(lost)).doubting(
+        return judgement.with_note("\n".join(lost)).with_untested(
             *lost, *self.subject.untested, *([RANDOM] if self.example.is_random else [])
         )
 
     def _other_judgements(self, exported: Exported, route: Route) -> Iterator[Judgement]:
         def judge_on(what: str, eager: Eager, route: Route) -> Judgement:
             judgement = judge_other_inputs(what, eager, lambda: self._judge_example(exported, eager, route))
-            return judgement.noting(self._frozen(exported, eager)) if judgement.is_failure else judgement
+            return judgement.with_note(self._frozen(exported, eager)) if judgement.is_failure else judgement
 
         for what, eager in (*self._script_inputs, *self._added):
             if eager is None:
-                yield MATCH.doubting(f"torch refuses {what}, so the graph is not judged on them.")
+                yield MATCH.with_untested(f"torch refuses {what}, so the graph is not judged on them.")
             elif refusal := self._refusal(exported, eager):
                 yield Judgement(Verdict.ERROR, f"torch takes {what}, but the graph does not. {refusal}", example=eager)
             else:
@@ -170,7 +172,7 @@ class TorchExaminer(ProgramExaminer):
             except RouteError as error:
                 # torch has an answer for these inputs, and a graph that was exported to stand for it has none.
                 judgement = Judgement(Verdict.WRONG, str(error), cause=WRONG_VALUES, example=eager)
-                judgement = judgement.noting(self._frozen(exported, eager))
+                judgement = judgement.with_note(self._frozen(exported, eager))
             # Nobody asked about these inputs, so only a proven fault counts.
             if judgement.is_failure:
                 yield judgement
@@ -178,7 +180,7 @@ class TorchExaminer(ProgramExaminer):
     def _refusal(self, exported: Exported, eager: Eager) -> str | None:
         """Why the graph does not take these inputs."""
         try:
-            convert_feeds(exported.skeleton, self.subject.feeds_for(exported.skeleton, eager.feeds))
+            convert_feeds(exported.proto, self.subject.feeds_for(exported.proto, eager.feeds))
         except ScatterError as error:
             return str(error)
         return None
@@ -232,12 +234,14 @@ class TorchExaminer(ProgramExaminer):
                 return judgement
             return self._explained(judgement, outputs, eager, route, probe)
 
-        runnable = Runnable(exported.skeleton, self.subject.feeds_for(exported.skeleton, eager.feeds))
+        runnable = Runnable(exported.proto, self.subject.feeds_for(exported.proto, eager.feeds))
         whole = run_and_judge(runnable, route, assess)
         if (whole.is_right and eager is not self.example) or not eager.calls:
             return whole
         if (seen := probe(False)) is None:
-            return whole.noting("Its scatters could not be observed inside the graph, so only the outputs are judged.")
+            return whole.with_note(
+                "Its scatters could not be observed inside the graph, so only the outputs are judged."
+            )
         scatters = seen.judgement if whole.is_right else seen.through_views
         return self.combined(whole, scatters, outputs_judged=not eager.is_random)
 
@@ -281,7 +285,7 @@ class TorchExaminer(ProgramExaminer):
             is_free = eager.has_ties or undefined.intersection(eager.upstream[number])
             if judgement.is_failure and (judgement.cause == WRONG_FORM or not is_free):
                 return judgement
-        return unjudged(_UNEXPLAINED).noting(wrong.detail)
+        return unjudged(_UNEXPLAINED).with_note(wrong.detail)
 
     def _pinned(self, eager: Eager, probe: Probe) -> Eager | None:
         """None unless each pin is a right answer to what torch's own scatter got. Pins must hide no earlier fault."""
@@ -311,10 +315,10 @@ class TorchExaminer(ProgramExaminer):
         try:
             with waiting_for("exporting with its scatters in view"):
                 probed = self.remembered((request, deep), lambda: self.subject._export(request, True, deep))
-            if len(probed.skeleton.graph.output) != probed_outputs(eager, deep):
+            if len(probed.proto.graph.output) != probed_outputs(eager, deep):
                 return None
             judgement = run_and_judge(
-                Runnable(probed.skeleton, self.subject.feeds_for(probed.skeleton, eager.feeds)), route, assess
+                Runnable(probed.proto, self.subject.feeds_for(probed.proto, eager.feeds)), route, assess
             )
         except ScatterError as error:
             if isinstance(error, UnavailableError) or getattr(error, "from_outside", False):
@@ -350,7 +354,7 @@ class TorchExaminer(ProgramExaminer):
                 what, eager, lambda eager=eager: self._judge_compiled(compiled(eager.feeds), eager)
             )
             judgement = worst(judgement, other)
-        return judgement.doubting(*self.subject.untested)
+        return judgement.with_untested(*self.subject.untested)
 
     def _judge_compiled(self, compiled: Compiled, eager: Eager) -> Judgement:
         if "failed" in compiled:
@@ -360,7 +364,7 @@ class TorchExaminer(ProgramExaminer):
         judgement = self.tolerance.judge_all(compiled["names"], compiled["found"], compiled["expected"])
         is_free = eager.has_ties or any(not call.problems and call.trace().order_dependent for call in eager.calls)
         if judgement.is_failure and judgement.cause != WRONG_FORM and is_free:
-            return unjudged(_UNEXPLAINED).noting(judgement.detail)
+            return unjudged(_UNEXPLAINED).with_note(judgement.detail)
         return replace(judgement, failures=int(judgement.is_failure), settled=True)
 
 

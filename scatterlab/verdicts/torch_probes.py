@@ -10,7 +10,7 @@ import numpy as np
 from scatterlab.calls.arguments import map_arrays
 from scatterlab.dtypes import same_values
 from scatterlab.programs.messages import Pins
-from scatterlab.programs.torch_program import Eager
+from scatterlab.programs.torch_models.torch_program import Eager
 from scatterlab.verdicts.judge import MATCH, Judgement, worst
 from scatterlab.verdicts.program_examiner import ProgramExaminer
 from scatterlab.verdicts.verdict import Verdict

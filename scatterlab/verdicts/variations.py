@@ -14,7 +14,7 @@ from scatterlab.dtypes import cast, is_float
 
 Feeds = dict[str, np.ndarray]
 
-_MOST_INTEGER_INPUTS = 4
+_MAX_INTEGER_INPUTS = 4
 
 
 def variations(feeds: Feeds, free: Mapping[str, Any]) -> Iterator[tuple[str, Feeds]]:
@@ -48,7 +48,7 @@ def other_values(feeds: Feeds) -> Iterator[Feeds]:
 def other_ranges(feeds: Feeds) -> Iterator[Feeds]:
     """One input at a time, with its greatest entry one greater, and then with its least one less."""
     integers = [name for name, array in feeds.items() if array.dtype.kind in "iu" and array.size]
-    for name in integers[:_MOST_INTEGER_INPUTS]:
+    for name in integers[:_MAX_INTEGER_INPUTS]:
         array = feeds[name]
         for position, change in ((array.argmax(), 1), (array.argmin(), -1)):
             value, changed = int(array.flat[position]) + change, array.copy()

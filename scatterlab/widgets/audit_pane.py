@@ -8,15 +8,15 @@ import traitlets
 
 from scatterlab.errors import ScatterError
 from scatterlab.frontend.bundle import bundle
+from scatterlab.graphs.protos import SCATTER_BUILDERS
 from scatterlab.programs.opening import load
 from scatterlab.providers.forecasts import TARGETS
-from scatterlab.providers.models import SCATTER_BUILDERS
 from scatterlab.verdicts.comparison import examiner_for
 from scatterlab.widgets.background import Job
 from scatterlab.widgets.pane import Pane, checked
 
 _TARGETS = (None, "cpu", "openvino", *(name for name in TARGETS if name != "cpu"))
-_MOST_LISTED = 200
+_MAX_LISTED = 200
 
 
 class AuditPane(Pane):
@@ -80,8 +80,8 @@ class AuditPane(Pane):
         described = new and {
             "conclusion": new.report.conclusion,
             "sentences": [new.report.summary, new.summary, *new.report.notes],
-            "changes": list(map(repr, new.changes[:_MOST_LISTED])),
-            "kept": list(map(repr, new.kept[:_MOST_LISTED])),
+            "changes": list(map(repr, new.changes[:_MAX_LISTED])),
+            "kept": list(map(repr, new.kept[:_MAX_LISTED])),
         }
         self._show(rewrite=described, busy=False)
         self.set_trait("rewrite", new)
@@ -103,6 +103,6 @@ def _audited(model: Any, target: str | None) -> dict[str, Any]:
             "risks": row.risks,
             "remarks": row._remarks(),
         }
-        for row in found.rows[:_MOST_LISTED]
+        for row in found.rows[:_MAX_LISTED]
     ]
     return {"summary": found.summary, "rows": rows}

@@ -30,8 +30,8 @@ from scatterlab.errors import ScatterError
 from scatterlab.frontend.bundle import bundle
 from scatterlab.widgets.pane import Opening, Pane, checked
 
-_MOST_UNDONE, _MOST_UNDONE_BYTES = 200, 2**29
-_MOST_AS_TEXT = 4096
+_MAX_UNDONE, _MAX_UNDONE_BYTES = 200, 2**29
+_MAX_AS_TEXT = 4096
 
 
 class _Moment(NamedTuple):
@@ -65,7 +65,7 @@ class CallPane(Pane):
 
     def _prepare(self) -> None:
         self._now = self._next = _Moment(self.subject)
-        self._past: deque[_Moment] = deque(maxlen=_MOST_UNDONE)
+        self._past: deque[_Moment] = deque(maxlen=_MAX_UNDONE)
         self._future: list[_Moment] = []
         self._scene: Scene | None = None
         self._windows: dict[str, Window] = {}
@@ -129,7 +129,7 @@ class CallPane(Pane):
         self._future.clear()
         self._now = moment
         size = sum(array.nbytes for array in self._scene.call.arrays.values()) if self._scene else 0
-        while len(self._past) > max(1, _MOST_UNDONE_BYTES // max(size, 1)):
+        while len(self._past) > max(1, _MAX_UNDONE_BYTES // max(size, 1)):
             self._past.popleft()
 
     def _take(self, scene: Scene) -> None:
@@ -231,7 +231,7 @@ class CallPane(Pane):
 
     def _on_text(self, name: str) -> str:
         array = editing.array_of(self._edited, name)
-        return "" if array.size > _MOST_AS_TEXT else str(nested_list(array)).replace("], ", "],\n ")
+        return "" if array.size > _MAX_AS_TEXT else str(nested_list(array)).replace("], ", "],\n ")
 
     def _on_shape(self, name: str, text: str) -> None:
         self._commit(editing.set_shape(self._edited, name, text))

@@ -15,7 +15,7 @@ from scatterlab.widgets.pane import Pane, checked
 
 _LIBRARIES = ("torch", "numpy", "scatterlab")
 # A larger call's code is made only when asked for, and stays out of the saved notebook.
-_MOST_SHOWN = 4096
+_MAX_SHOWN = 4096
 _SETTLE_SECONDS = 0.06
 
 
@@ -45,7 +45,7 @@ class CodePane(Pane):
     def _written(self) -> dict[str, Any]:
         try:
             size = sum(array.size for array in self._shared.arrays.values())
-            return {"code": self._on_text(self._tab) if size <= _MOST_SHOWN else None, "error": None, "stale": False}
+            return {"code": self._on_text(self._tab) if size <= _MAX_SHOWN else None, "error": None, "stale": False}
         except ScatterError as error:
             return {"code": None, "error": str(error), "stale": False}
 

@@ -17,7 +17,7 @@ from scatterlab.exporters.export import EXPORTER_NAMES, EXPORTERS
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.frontend.bundle import bundle
 from scatterlab.frontend.netron import netron_package
-from scatterlab.programs.model_files import bundle_bytes
+from scatterlab.programs.onnx_models.model_files import bundle_bytes
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, runtime_of
 from scatterlab.providers.running import execute_with_values, run
 from scatterlab.verdicts.comparison import examiner_for
@@ -28,8 +28,8 @@ from scatterlab.widgets.routes import CHOICES, ROUTE, HasRoute, checked_choice
 
 _SETTLE_SECONDS = 0.06
 # A small graph gives all of its values in one run. A large one might not have the memory.
-_MOST_RUN_TOGETHER = 200
-_MOST_DRAWN_BYTES = 2**22
+_MAX_RUN_TOGETHER = 200
+_MAX_DRAWN_BYTES = 2**22
 
 
 @dataclass
@@ -177,7 +177,7 @@ class GraphPane(Pane, HasRoute):
         chosen, provider = self._sides[side], Provider(self._made[side][2])
         self._show_node()
         nodes = _nodes(chosen)
-        nodes = nodes if len(nodes) <= _MOST_RUN_TOGETHER else [node for node in nodes if node.name == name]
+        nodes = nodes if len(nodes) <= _MAX_RUN_TOGETHER else [node for node in nodes if node.name == name]
         wanted = [output for node in nodes for output in node.output if output and output not in chosen.values]
 
         def inspect(job: Job) -> None:
@@ -216,7 +216,7 @@ def _export_and_run(subject: Any, choices: dict[str, Any], provider: str, row: A
         is_judged = row and row.exported and (row._examiner.subject, row.route.request) == (subject, request)
         side.exported = row.exported if is_judged else examiner.export(request)
         side.drawn = _without_weights(side.exported)
-        side.digest = hashlib.sha256(side.exported.skeleton.SerializeToString()).hexdigest()[:16]
+        side.digest = hashlib.sha256(side.exported.proto.SerializeToString()).hexdigest()[:16]
         if runtime_of(Provider(provider)).takes_calls:
             side.error = f"{provider} runs the call itself, so this graph did not run."
         elif is_judged and row.run and row.settings.label == provider:
@@ -229,8 +229,8 @@ def _export_and_run(subject: Any, choices: dict[str, Any], provider: str, row: A
 
 
 def _without_weights(exported: Any) -> bytes:
-    model = copy.deepcopy(exported.skeleton)
-    if model.ByteSize() <= _MOST_DRAWN_BYTES and not exported.store:
+    model = copy.deepcopy(exported.proto)
+    if model.ByteSize() <= _MAX_DRAWN_BYTES and not exported.store:
         return bytes(model.SerializeToString())
     constants = (entry.t for node in model.graph.node for entry in node.attribute if entry.HasField("t"))
     for tensor in (*model.graph.initializer, *constants):
@@ -240,7 +240,7 @@ def _without_weights(exported: Any) -> bytes:
 
 
 def _nodes(side: _Side) -> Any:
-    return () if side.exported is None else side.exported.skeleton.graph.node
+    return () if side.exported is None else side.exported.proto.graph.node
 
 
 def _kind(node: Any) -> tuple[str, bytes]:

@@ -28,7 +28,7 @@ from scatterlab.widgets.saved_copy import HasSavedCopy
 from scatterlab.widgets.verdict_pane import AXES, VerdictPane
 
 #: A larger call, or a longer report, would bloat the notebook that keeps it.
-_MOST_KEPT_BYTES = 2**20
+_MAX_KEPT_BYTES = 2**20
 _FULL_WIDTH = {"flex": "1 1 100%", "min_width": "0"}
 
 
@@ -185,12 +185,12 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
     @property
     def _is_small(self) -> bool:
         subject = self.subject
-        return isinstance(subject, Call) and sum(array.nbytes for array in subject.arrays.values()) <= _MOST_KEPT_BYTES
+        return isinstance(subject, Call) and sum(array.nbytes for array in subject.arrays.values()) <= _MAX_KEPT_BYTES
 
     def _now_kept(self) -> Kept:
         with self._lock:
             call, settings, pasted = self.subject if self._is_small else None, self._settings(), self._program._pasted
-        return Kept(call and share_text(call, settings), pasted if len(pasted or "") <= _MOST_KEPT_BYTES else None)
+        return Kept(call and share_text(call, settings), pasted if len(pasted or "") <= _MAX_KEPT_BYTES else None)
 
     def _keep(self) -> dict[str, Any]:
         if self._place is None:

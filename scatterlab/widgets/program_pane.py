@@ -19,7 +19,7 @@ from scatterlab.exporters.export import EXPORTERS
 from scatterlab.frontend.bundle import bundle
 from scatterlab.gallery.entries import Entry, gallery
 from scatterlab.programs.opening import from_code, is_data, load_files
-from scatterlab.programs.text_files import read_text
+from scatterlab.programs.reports.text_files import read_text
 from scatterlab.resource_limits import check_bytes
 from scatterlab.verdicts.verdict import Verdict
 from scatterlab.widgets.background import Job, message_of
@@ -27,7 +27,7 @@ from scatterlab.widgets.keeping import Kept
 from scatterlab.widgets.pane import Opening, Pane, is_program
 from scatterlab.widgets.routes import HasRoute
 
-_MOST_LISTED = 1000
+_MAX_LISTED = 1000
 
 
 class ProgramPane(Pane, HasRoute):
@@ -77,7 +77,7 @@ class ProgramPane(Pane, HasRoute):
             "count": len(self._program.calls),
             "calls": [
                 [call.operation, array_summary(call.data), call.origin, bool(call.problems)]
-                for call in self._program.calls[:_MOST_LISTED]
+                for call in self._program.calls[:_MAX_LISTED]
             ],
             "notes": self._program.notes,
             "open": is_open,

@@ -18,7 +18,7 @@ from scatterlab.widgets.background import Job
 from scatterlab.widgets.pane import Pane, checked
 from scatterlab.widgets.routes import ROUTE, HasRoute
 
-_MOST_DETAIL = 2000
+_MAX_DETAIL = 2000
 
 
 class ReleasePane(Pane, HasRoute):
@@ -101,7 +101,7 @@ class ReleasePane(Pane, HasRoute):
                     "releases": releases,
                     "verdict": trial.verdict,
                     "outcome": trial._outcome,
-                    "detail": trial.row.detail[:_MOST_DETAIL],
+                    "detail": trial.row.detail[:_MAX_DETAIL],
                 }
                 for releases, trial in history._timeline()
             ],
@@ -130,7 +130,7 @@ class ReleasePane(Pane, HasRoute):
         def adopt(report: Any) -> None:
             self.set_trait("report", report)
             rows = [
-                {"route": str(row.route), "verdict": row.verdict, "detail": row.detail[:_MOST_DETAIL]}
+                {"route": str(row.route), "verdict": row.verdict, "detail": row.detail[:_MAX_DETAIL]}
                 for row in report._all_rows
             ]
             self._show(finding={"summary": report.summary, "rows": rows}, reply=None, busy=None)

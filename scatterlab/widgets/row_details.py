@@ -11,7 +11,7 @@ from scatterlab.providers.provider import runtime_of
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage
 
-_LONGEST_SENTENCE, _MOST_EVIDENCE = 320, 2000
+_LONGEST_SENTENCE, _MAX_EVIDENCE = 320, 2000
 
 
 def row_details(row: Row) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def row_details(row: Row) -> dict[str, Any]:
         # Otherwise they are cells of a model's output, or of other inputs, which the Lab does not show.
         "cellsAreShown": len(row.wrong_cells) > 0 and (row.culprit is not None or not row._examiner.calls),
         "runs": f"{row.failures:,} of {row.repeats:,} runs failed." if row.failures and row.repeats > 1 else None,
-        "evidence": (rest if sentence == first else judgement.detail)[:_MOST_EVIDENCE],
+        "evidence": (rest if sentence == first else judgement.detail)[:_MAX_EVIDENCE],
         "experiments": list(row.experiments.items()),
         "culprit": row.culprit,
         "device": _software_device(row),

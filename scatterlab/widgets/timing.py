@@ -15,7 +15,7 @@ from scatterlab.widgets.base import Widget
 from scatterlab.widgets.pane import checked
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Sweep))
-_MOST_DETAIL = 400
+_MAX_DETAIL = 400
 
 
 class TimingPane(Widget):
@@ -108,7 +108,7 @@ class TimingPane(Widget):
             settings={name: getattr(sweep, name) for name in ("against", "size", "duplicates", "repeats")}
             | {"workload": _name_of(sweep.workload), "providers": [provider.label for provider in sweep.providers]},
             places=sweep.sizes if sweep.against == "size" else sweep.shares,
-            points=[vars(point) | {"detail": point.detail[:_MOST_DETAIL]} for point in self.timings.points],
+            points=[vars(point) | {"detail": point.detail[:_MAX_DETAIL]} for point in self.timings.points],
             running=running,
             error=error,
         )

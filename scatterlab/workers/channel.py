@@ -22,8 +22,8 @@ LOG_NAME = "output.log"
 RAW_BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 
 _HEADER = struct.Struct("<QQ")
-_MOST_PIPED = 2**16
-_MOST_KEPT = 2**29
+_MAX_PIPED = 2**16
+_MAX_KEPT = 2**29
 _ALIGNMENT = 64
 
 
@@ -111,7 +111,7 @@ class Channel:
             return {"$array": [name, array.shape, start, array.nbytes]}
 
         text = json.dumps(message, default=store)
-        shared = size > _MOST_PIPED
+        shared = size > _MAX_PIPED
         memory = self._reserve(size) if shared else np.zeros(size, np.uint8)
         for start, piece in pieces:
             memory[start : start + piece.size] = piece
@@ -152,7 +152,7 @@ class Channel:
 
     def _reserve(self, size: int) -> np.ndarray:
         # A warm arena is several times faster than fresh pages, so it is kept unless it is far too large.
-        if self._arena is None or not size <= self._arena.memory.size <= max(2 * size, _MOST_KEPT):
+        if self._arena is None or not size <= self._arena.memory.size <= max(2 * size, _MAX_KEPT):
             old, self._arena = self._arena, _Arena(size + size // 8, self._folder)
             self._arena_number += 1
             if old:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from scatterlab.workers.channel import Channel
 from scatterlab.workers.serve import answer, die_with, value_of
 
-_MOST_KEPT = 4
+_MAX_KEPT = 4
 
 
 class Fork:
@@ -86,7 +86,7 @@ class Forks:
         if fork is not None and not fork.is_alive:
             fork.stop()
             fork = None
-        while len(self.kept) >= _MOST_KEPT:
+        while len(self.kept) >= _MAX_KEPT:
             self.kept.pop(next(iter(self.kept))).stop()
         self.kept[token] = fork or Fork()
         return self.kept[token]

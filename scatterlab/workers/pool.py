@@ -20,7 +20,7 @@ from scatterlab.workers.worker import Role, Worker
 _GRACE_SECONDS = 8.0
 #: How long a caller waits for a busy worker before it starts another.
 _PATIENCE_SECONDS = 0.25
-_MOST_PER_ROLE = 4
+_MAX_PER_ROLE = 4
 #: Where memory is as scarce as this, as it is on Binder, an idle worker is stopped after this long.
 _SCARCE_LIMIT_BYTES, _SCARCE_FREE_BYTES, _SCARCE_IDLE_SECONDS = 4 * 2**30, 2**30, 5.0
 _SWEEP_SECONDS = 1.0
@@ -50,7 +50,7 @@ class _Pool:
                 # A new worker is no sooner ready than one that is starting, or than torch finishing an export.
                 soon = any(worker.starting or (worker in self.draining and role.slow) for worker in peers)
                 if not free and (
-                    not peers or (len(peers) < _MOST_PER_ROLE and not soon and time.monotonic() > patience)
+                    not peers or (len(peers) < _MAX_PER_ROLE and not soon and time.monotonic() > patience)
                 ):
                     free = [Worker(role)]
                     self.workers += free

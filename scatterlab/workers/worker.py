@@ -29,8 +29,8 @@ from scatterlab.workers.waiting import OutOfTime, budget, not_counted
 _POLL_SECONDS = 0.02
 #: Finding a process's children means reading about every process on the machine.
 _CHILDREN_SECONDS = 0.5
-_LEAST_START_SECONDS = 120.0
-_MOST_LOG_BYTES = 2**24
+_MIN_START_SECONDS = 120.0
+_MAX_LOG_BYTES = 2**24
 #: No code raises these in itself by going wrong.
 _SENT_SIGNALS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
 
@@ -90,7 +90,7 @@ class Worker:
     def call(self, function: str, arguments: dict[str, Any], seconds: float) -> Any:
         try:
             with not_counted("starting its worker"):
-                self._wait(self._started, max(seconds, _LEAST_START_SECONDS))
+                self._wait(self._started, max(seconds, _MIN_START_SECONDS))
         except RouteError as error:
             self.stop()
             raise UnavailableError(str(error)) from None
@@ -144,7 +144,7 @@ class Worker:
         return value_of(reply)
 
     def _check_resources(self) -> None:
-        if self._log.stat().st_size > _MOST_LOG_BYTES:
+        if self._log.stat().st_size > _MAX_LOG_BYTES:
             os.truncate(self._log, 0)
         if self._memory() > limits.memory_bytes:
             raise self._crash(f"used more than {describe_bytes(limits.memory_bytes)} (raise sl.limits.memory_bytes)")

@@ -11,7 +11,7 @@ from scatterlab.calls.sampling import random_call
 from scatterlab.dtypes import DTYPES, is_float
 from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.lowerings.table import lowest_opset
-from scatterlab.providers.models import declared_shape, nodes_in
+from scatterlab.graphs.protos import declared_shape, nodes_in
 from scatterlab.verdicts.judge import judge
 
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import scatterlab as sl
-from scatterlab.providers.models import nodes_in
+from scatterlab.graphs.protos import nodes_in
 
 FEEDS = {"data": np.arange(6, dtype="float32").reshape(2, 3), "indices": np.array([[1, 0]]), "flag": np.array(True)}
 SIGNATURE = "(float[2,3] data, int64[1,2] indices, bool flag) => (float[2,3] out) <float[1,2] updates = {-1, -2}>"

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import scatterlab as sl
-from scatterlab.programs.known_messages import catalogue, recognise
+from scatterlab.programs.reports.known_messages import catalogue, recognise
 
 MESSAGES = {message.name: message for message in catalogue()}
 WITH_CALL = [name for name, message in MESSAGES.items() if message.call is not None]
@@ -281,7 +281,7 @@ def test_a_description_has_the_cause_the_fix_and_lines_that_rebuild_the_call(nam
 
 
 def test_recognising_loads_neither_torch_nor_onnx():
-    code = "import sys; from scatterlab.programs.known_messages import catalogue, recognise; "
+    code = "import sys; from scatterlab.programs.reports.known_messages import catalogue, recognise; "
     code += "assert catalogue.cache_info().currsize == 0; recognise('Invalid index in scatter')[0].describe(); "
     code += "assert not {'torch', 'onnx'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

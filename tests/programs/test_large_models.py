@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 
 import scatterlab as sl
-from scatterlab.providers.weights import LEAST_STORED_ELEMENTS
+from scatterlab.graphs.weights import LEAST_STORED_ELEMENTS
 
 COLUMNS = 1024
 ROWS = LEAST_STORED_ELEMENTS // COLUMNS
@@ -58,7 +58,7 @@ def test_it_is_judged_without_its_weights_in_memory_and_after_its_files_are_gone
     np.testing.assert_array_equal(program.calls[0].data, TABLE[FEEDS["rows"]])
     report = sl.compare(program, providers="cpu")
     assert report.conclusion == "passes"
-    assert report.rows[0].exported.skeleton.ByteSize() < 1000 and "model" not in vars(report.rows[0].exported)
+    assert report.rows[0].exported.proto.ByteSize() < 1000 and "model" not in vars(report.rows[0].exported)
 
 
 @pytest.mark.parametrize("provider", ["reference", "openvino", "tract"])
@@ -133,7 +133,7 @@ def test_a_rewrite_is_tried_whether_or_not_the_model_fits_one_file(fits_one_file
 def test_a_script_with_a_large_model(reduction, verdict):
     program = sl.from_code(SCRIPT.replace("REDUCTION", reduction))
     (row,) = sl.compare(program, exporters="dynamo", providers="cpu", diagnose=False).rows
-    assert row.verdict == verdict and row.exported.skeleton.ByteSize() < 2**16
+    assert row.verdict == verdict and row.exported.proto.ByteSize() < 2**16
 
 
 @pytest.mark.parametrize("fits_one_file", [True, False])

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import scatterlab as sl
-from scatterlab.programs.parameter_files import stored_copies, unload_parameters
-from scatterlab.programs.scopes import read_in_functions
-from scatterlab.providers.weights import LEAST_STORED_ELEMENTS
+from scatterlab.graphs.weights import LEAST_STORED_ELEMENTS
+from scatterlab.programs.scripts.scopes import read_in_functions
+from scatterlab.programs.torch_models.parameter_files import stored_copies, unload_parameters
 from scatterlab.workers import pool
 
 COLUMNS = 1024

@@ -6,7 +6,7 @@ import pytest
 from programs.test_script_steps import ADD, EXPORTED, MODEL, START, report_on
 
 import scatterlab as sl
-from scatterlab.programs.unrun_lines import unwatched_work
+from scatterlab.programs.scripts.unrun_lines import unwatched_work
 
 LOADED = EXPORTED + 'model = onnx.load("m.onnx")\n'
 BREAK = 'next(node for node in model.graph.node if node.op_type == "ScatterElements").attribute[1].s = b"mul"\n'

@@ -10,7 +10,7 @@ import pytest
 
 import scatterlab as sl
 from scatterlab.programs import isolating
-from scatterlab.programs.pasted import find_script
+from scatterlab.programs.reports.pasted import find_script
 from scatterlab.workers import pool
 
 ADD = """class Add(nn.Module):

@@ -2,7 +2,7 @@
 
 import os
 
-from scatterlab.providers.models import nodes_in
+from scatterlab.graphs.protos import nodes_in
 
 EVERY_SCATTER = ["ScatterND", "ScatterElements", "TensorScatter"]
 

@@ -10,7 +10,8 @@ from rewriting.plain import EVERY_SCATTER, operators, plain_run
 import scatterlab as sl
 from scatterlab.exporters.editing import names_in, splice, tidied
 from scatterlab.exporters.protobuf import build_nodes
-from scatterlab.providers.models import name_nodes, open_model
+from scatterlab.graphs.loading import open_model
+from scatterlab.graphs.protos import name_nodes
 from scatterlab.rewriting.assembling import STYLES
 from scatterlab.rewriting.chains import Builder, find_chains
 from scatterlab.rewriting.facts import facts_of

@@ -11,7 +11,7 @@ import scatterlab as sl
 from scatterlab.calls.sampling import random_call, with_extreme_values
 from scatterlab.exporters.editing import attributes_of, scatters_in
 from scatterlab.exporters.lowerings.table import lowest_opset
-from scatterlab.providers.models import opset_of
+from scatterlab.graphs.protos import opset_of
 from scatterlab.verdicts.judge import judge
 
 pytestmark = pytest.mark.filterwarnings("ignore")

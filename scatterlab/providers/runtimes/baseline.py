@@ -17,10 +17,10 @@ from onnx.reference.ops.op_gathernd import GatherND
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_to_json
 from scatterlab.errors import ScatterError
-from scatterlab.providers.models import SCATTER_BUILDERS, call_from_node, nodes_in
+from scatterlab.graphs.protos import SCATTER_BUILDERS, call_from_node, nodes_in
+from scatterlab.graphs.weights import array_of, received, stored
 from scatterlab.providers.runtimes.common import phase
 from scatterlab.providers.runtimes.evaluator_repairs import repaired, repaired_kernels
-from scatterlab.providers.weights import array_of, received, stored
 
 
 class Recording(TypedDict):

@@ -6,16 +6,16 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator
-from typing import Any, Callable  # noqa: UP035
+from typing import Any, Callable
 
 import numpy as np
 
 from scatterlab.errors import RouteError, ScatterError, UnsupportedError
 from scatterlab.providers.runtimes.records import Outcome, RunReply
 
-_MOST_OUTCOME_BYTES = 2**28
+_MAX_OUTCOME_BYTES = 2**28
 #: A batch of repeats is short, so that it is not taken for a hang, but each one has to open the model again.
-_LEAST_BATCH_SECONDS = 0.2
+_MIN_BATCH_SECONDS = 0.2
 _UNSUPPORTED = re.compile(
     r"NOT_?IMPLEMENTED|not (yet )?(implemented|supported)|(does not|doesn't|don't) support|unsupported"
     r"|guarantees\*? support|No (conversion rule|implementation|Op registered)|not a registered function"
@@ -62,7 +62,7 @@ class Stopwatch:
 def repeat(execute: Callable[[], list[Any]], repeats: int, stopwatch: Stopwatch) -> RunReply:
     """Run up to `repeats` times, and count each distinct outcome. The caller asks again for any runs left over."""
     outcomes: list[Outcome] = []
-    size, deadline = 0, time.monotonic() + _LEAST_BATCH_SECONDS + sum(stopwatch.seconds.get("session", ()))
+    size, deadline = 0, time.monotonic() + _MIN_BATCH_SECONDS + sum(stopwatch.seconds.get("session", ()))
     for _ in range(repeats):
         with phase("kernel"):
             outputs = execute()
@@ -72,7 +72,7 @@ def repeat(execute: Callable[[], list[Any]], repeats: int, stopwatch: Stopwatch)
         else:
             outcomes.append({"outputs": outputs, "count": 1})
             size += sum(getattr(output, "nbytes", 0) for output in outputs)
-        if size > _MOST_OUTCOME_BYTES or time.monotonic() > deadline:
+        if size > _MAX_OUTCOME_BYTES or time.monotonic() > deadline:
             break
     return {"outcomes": outcomes, "seconds": stopwatch.seconds, "nodes": None}
 

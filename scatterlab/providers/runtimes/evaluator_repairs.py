@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
 
-from scatterlab.providers.models import graphs_in, nodes_in, opset_of
+from scatterlab.graphs.protos import graphs_in, nodes_in, opset_of
 
 _ALWAYS = "scatterlab: always true"
 

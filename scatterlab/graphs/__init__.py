@@ -1,0 +1,1 @@
+"""ONNX models: opening them, keeping their weights on disk, and reading and changing their graphs as onnx-ir."""

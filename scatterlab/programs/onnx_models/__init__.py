@@ -1,0 +1,1 @@
+"""Open an ONNX model with its inputs, and record its scatters."""

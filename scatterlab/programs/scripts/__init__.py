@@ -1,0 +1,1 @@
+"""Run a script in a worker, and watch what it does."""

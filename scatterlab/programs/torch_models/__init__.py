@@ -1,0 +1,1 @@
+"""Hold a torch model, record its scatters, and export it."""
