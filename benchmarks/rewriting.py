@@ -29,7 +29,8 @@ from architectures import ARCHITECTURES
 from patterns import FIXED, exported, fixed_case
 
 import scatterlab as sl
-from scatterlab.exporters.editing import scatters_in
+from scatterlab.graphs.scatters import scatters_in
+from scatterlab.graphs.scopes import to_ir
 
 EXPORTERS = ("torchscript", "dynamo")
 TOOLS: dict[str, Callable[[onnx.ModelProto, dict], onnx.ModelProto]] = {
@@ -83,7 +84,7 @@ def measure(model: onnx.ModelProto, feeds: dict) -> dict[str, Result]:
         np.testing.assert_allclose(session_for(models[name], threads=1).run(None, feeds)[0], expected, 1e-3, 1e-3)
     seconds = run_seconds(models, feeds)
     return {
-        name: Result(len(list(scatters_in(each))), seconds["original"] / seconds[name], making[name])
+        name: Result(len(scatters_in(to_ir(each))), seconds["original"] / seconds[name], making[name])
         for name, each in models.items()
     }
 

@@ -12,6 +12,10 @@ from scatterlab.errors import ScatterError
 from scatterlab.resource_limits import limits
 
 if TYPE_CHECKING:
+    from scatterlab.api.as_reported import reproduce
+    from scatterlab.api.comparing import compare
+    from scatterlab.api.report import Report
+    from scatterlab.api.rewriting import Rewrite, rewrite
     from scatterlab.calls.applying import apply
     from scatterlab.calls.call import Call
     from scatterlab.calls.operations.along import index_add, index_copy, index_fill, index_reduce
@@ -24,21 +28,17 @@ if TYPE_CHECKING:
     from scatterlab.exporters.export import export
     from scatterlab.exporters.exported import Exported
     from scatterlab.exporters.translation import translation_table
-    from scatterlab.exporters.upgrade import upgrade
+    from scatterlab.graphs.upgrade import upgrade
     from scatterlab.hunting.search import hunt
     from scatterlab.programs.opening import capture, from_code, load
     from scatterlab.programs.program import Program
     from scatterlab.providers.discovery import list_providers
     from scatterlab.providers.provider import Provider
     from scatterlab.providers.running import Run, run
-    from scatterlab.reproducing.as_reported import reproduce
     from scatterlab.reproducing.bisecting import bisect
     from scatterlab.reproducing.history import History
     from scatterlab.reproducing.shrinking import shrink
     from scatterlab.rewriting.audit import Audit, audit
-    from scatterlab.rewriting.rewrite import Rewrite, rewrite
-    from scatterlab.verdicts.comparison import compare
-    from scatterlab.verdicts.report import Report
     from scatterlab.verdicts.route import Route
     from scatterlab.verdicts.row import Row
     from scatterlab.verdicts.verdict import Verdict
@@ -59,21 +59,21 @@ _MODULES = {
     "exporters.export": ("export",),
     "exporters.exported": ("Exported",),
     "exporters.translation": ("translation_table",),
-    "exporters.upgrade": ("upgrade",),
+    "graphs.upgrade": ("upgrade",),
     "programs.opening": ("capture", "from_code", "load"),
     "programs.program": ("Program",),
     "providers.discovery": ("list_providers",),
     "providers.provider": ("Provider",),
     "providers.running": ("Run", "run"),
-    "verdicts.comparison": ("compare",),
-    "verdicts.report": ("Report",),
+    "api.comparing": ("compare",),
+    "api.report": ("Report",),
     "verdicts.route": ("Route",),
     "verdicts.row": ("Row",),
     "verdicts.verdict": ("Verdict",),
     "rewriting.audit": ("Audit", "audit"),
-    "rewriting.rewrite": ("Rewrite", "rewrite"),
+    "api.rewriting": ("Rewrite", "rewrite"),
     "hunting.search": ("hunt",),
-    "reproducing.as_reported": ("reproduce",),
+    "api.as_reported": ("reproduce",),
     "reproducing.bisecting": ("bisect",),
     "reproducing.history": ("History",),
     "reproducing.shrinking": ("shrink",),

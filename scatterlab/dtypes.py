@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ def is_float(dtype: np.dtype) -> bool:
 
 def is_half(dtype: np.dtype) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
+
+
+def half_among(names: Iterable[str]) -> str | None:
+    """The coarser of the 16-bit floats among these dtypes."""
+    return min(set(HALVES).intersection(names), default=None)
 
 
 def float_info(dtype: np.dtype) -> Any:

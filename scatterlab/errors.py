@@ -28,13 +28,18 @@ class AmbiguousError(ScatterError):
 
 
 class RouteError(ScatterError):
-    """An exporter or a provider gave no answer. Each subclass is one verdict."""
+    """An exporter or a provider gave no answer. A subclass's `verdict` is its name in a worker's reply."""
 
     verdict = "error"
     #: What the runtime was doing, where that is known: "session" or "kernel".
     phase: str | None = None
     #: The inputs that a Program failed on, if those were not its own.
-    example: Any = None
+    inputs: Any = None
+
+    @property
+    def reason(self) -> str:
+        """The line that says what went wrong. ONNX Runtime puts it after its own account of where."""
+        return str(self).rpartition("Status Message:")[2].strip().partition("\n")[0]
 
 
 class UnsupportedError(RouteError):
@@ -49,6 +54,18 @@ class WrongError(RouteError):
     """The worker itself found the answer wrong."""
 
     verdict = "wrong"
+
+
+class OtherScattersError(RouteError):
+    """A model ran other scatters while it was exported than it did eagerly, so they cannot be observed."""
+
+    verdict = "other scatters"
+
+
+class TimeLimitError(RouteError):
+    """Our own limit ended the work. It may only have been slow, so nobody is blamed."""
+
+    verdict = "unjudged"
 
 
 class CrashError(RouteError):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from scatterlab.api.comparing import compare
 from scatterlab.calls.call import Call
 from scatterlab.calls.operations.along import index_add
 from scatterlab.calls.operations.elementwise import scatter, scatter_add, scatter_reduce
@@ -19,7 +20,6 @@ from scatterlab.errors import ScatterError, refuse
 from scatterlab.markup import html_table, text_table
 from scatterlab.providers.provider import Provider, as_provider
 from scatterlab.resource_limits import check_array
-from scatterlab.verdicts.comparison import compare
 from scatterlab.workers.cancellation import check_cancelled
 
 #: Makes a call from a number of writes and a share of duplicates.

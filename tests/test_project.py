@@ -34,13 +34,13 @@ LAYERS = [
         "verdicts",
         "rewriting",
         "reproducing",
+        "api",
     ),
     *("hunting", "gallery", "timing", "editor", "teaching", "frontend", "widgets", "cli"),
 ]
 #: The only imports that reach down a layer or close a cycle. Each is inside a method, or keeps an old path working.
 EXCEPTIONS = {
     "calls.call": {"calls.storage", "calls.code", "calls.display", "frontend.page"},
-    "verdicts.report": {"reproducing.workarounds", "reproducing.scripts", "reproducing.bug_reports"},
     "verdicts.marking": {"teaching.marking"},
     "verdicts.timing": {"timing"},
     "verdicts.gallery": {"gallery.entries"},

@@ -8,9 +8,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent.parent / "tests"))
 
-from PIL import Image
-from playwright.sync_api import Locator, expect
-from widgets.jupyter import PATIENCE, Notebook, cell, chromium, jupyter_server, netron
+from PIL import Image  # noqa: E402
+from playwright.sync_api import Locator, expect  # noqa: E402
+from widgets.jupyter import PATIENCE, Notebook, cell, chromium, jupyter_server, netron  # noqa: E402
 
 SHARP = "--force-device-scale-factor=1.5"
 LAB = """

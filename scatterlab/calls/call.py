@@ -15,7 +15,7 @@ from scatterlab.calls.arguments import convert_arguments, map_arrays, named_arra
 from scatterlab.calls.gradients import gradients_of
 from scatterlab.calls.operation import Operation, operation_named
 from scatterlab.calls.trace import Trace
-from scatterlab.dtypes import is_float
+from scatterlab.dtypes import is_float, same_values
 from scatterlab.errors import ScatterError, refuse
 from scatterlab.files import write_file
 from scatterlab.kernels import dispatch
@@ -164,3 +164,7 @@ def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
             # Every NaN is the same value, whatever its sign and payload.
             array = np.where(missing, array.dtype.type(np.nan), array)
     return array.dtype.name, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()
+
+
+def changes_a_cell(call: Call) -> bool:
+    return not call.problems and not same_values(call.result(), call.data).all()

@@ -53,7 +53,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("file", type=Path)
     _add_routes(check)
-    check.add_argument("--feeds", type=Path, help="the inputs of an ONNX model: .json, .npz, .npy, .pb, or a folder")
+    for flag, words in {
+        "--feeds": "the inputs of an ONNX model: .json, .npz, .npy, .pb, or a folder; may be repeated",
+        "--against": "judge an ONNX model against this one, or against these saved outputs, one file for each --feeds",
+    }.items():
+        check.add_argument(flag, action="append", default=[], type=Path, metavar="FILE", help=words)
+    check.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME:SHAPE",
+        help="such as ids:8x2048, or ids:1x1..8x2048 for both ends and a shape between; may be repeated",
+    )
     check.add_argument("--repeats", type=int, default=1, help="runs of each route, to find races")
     check.add_argument("--dynamic", action="store_true", help="export with free sizes")
     check.add_argument("--report", type=Path, metavar="FILE", help="shrink the first failure and write a bug report")
@@ -133,16 +144,28 @@ def _routes(options: argparse.Namespace) -> dict[str, Any]:
     return {"exporters": options.exporter, "opsets": options.opset, "providers": providers}
 
 
+def _checks(options: argparse.Namespace) -> dict[str, Any]:
+    shapes: dict[str, str] = {}
+    for text in options.shape:
+        # An input's name may hold a colon too.
+        name, _, shape = text.rpartition(":")
+        if not name or name in shapes:
+            raise ScatterError(f"--shape is {text!r}. Name each input once, as in --shape ids:1x1..8x2048.")
+        shapes[name] = shape
+    baseline = options.against[0] if len(options.against) == 1 else options.against or None
+    return {"inputs": options.feeds[1:] or None, "baseline": baseline, "shapes": shapes or None}
+
+
 def _check(options: argparse.Namespace) -> int:
-    routes, file = _routes(options), options.file
+    routes, checks, file = _routes(options), _checks(options), options.file
     if options.report:
-        check_destination("--report", options.report, file, options.feeds)
+        check_destination("--report", options.report, file, *options.feeds, *options.against)
     with showing_progress(f"Checking {file.name}", in_logs=True):
         with waiting_for("opening it"):
-            subject = open_subject(file, options.feeds)
+            subject = open_subject(file, next(iter(options.feeds), None))
         # Naming either one loads it, which must not delay the start of torch above.
         judge = sl.reproduce if options.as_reported else sl.compare
-        report = judge(subject, **routes, repeats=options.repeats, dynamic=options.dynamic)
+        report = judge(subject, **routes, **checks, repeats=options.repeats, dynamic=options.dynamic)
         if options.report:
             write_file(options.report, report._reply())
         text = report.to_json() if options.json else str(report)

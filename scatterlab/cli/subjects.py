@@ -29,23 +29,23 @@ def open_subject(file: Path, feeds: Path | None) -> Any:
     return sl.from_code(read_text(file), name=file.name, folder=file.parent)
 
 
-def check_destination(flag: str, path: Path, file: Path, feeds: Path | None) -> None:
+def check_destination(flag: str, path: Path, *read: Path | None) -> None:
     """Refuse, before any work is done, a path that cannot be written or that the command itself reads."""
     if not path.parent.is_dir():
         raise ScatterError(f"The folder {path.parent} for {flag} does not exist.")
     if path.is_dir():
         raise ScatterError(f"{flag} {path} is a folder. Give the name of a file.")
-    if path.exists() and any(each.exists() and path.samefile(each) for each in _files_read(file, feeds)):
+    if path.exists() and any(each.exists() and path.samefile(each) for file in read for each in _files_read(file)):
         raise ScatterError(f"{flag} {path} would overwrite a file that this command reads. Choose another name.")
 
 
-def _files_read(file: Path, feeds: Path | None) -> Iterable[Path]:
-    if not feeds and not is_data(file):
-        return [file]
+def _files_read(file: Path | None) -> Iterable[Path]:
+    if file is None or not (file.is_dir() or ".onnx" in file.name.lower()):
+        return [] if file is None else [file]
     # This loads onnx, which for a script would delay the start of torch.
     from scatterlab.programs.onnx_models.model_files import files_read
 
-    return files_read(file, feeds)
+    return files_read(file)
 
 
 def _prepare_meanwhile() -> None:

@@ -24,6 +24,7 @@ EXPORTER = Exporter(
     advice="Use the other exporter: dynamo=True, opset_version={opset}.",
     lowest_opset=18,
     slowness=2,
+    questions=("onnx.is_in_onnx_export", "compiler.is_exporting", "compiler.is_compiling"),
     packages=("torch", "onnxscript"),
     oldest_torch="2.5",
 )

@@ -11,8 +11,6 @@ import onnx
 from scatterlab.calls.call import Call
 from scatterlab.exporters.exported import Request
 
-OPSETS = tuple(range(11, onnx.defs.onnx_opset_version() + 1))
-
 
 @dataclass(frozen=True)
 class Exporter:
@@ -32,6 +30,8 @@ class Exporter:
     slowness: int
     #: Whether it traces a real run. A trace may fix the example's values in the graph.
     traces: bool = False
+    #: The functions of torch by which a model can learn that this exporter is at work.
+    questions: tuple[str, ...] = ()
     #: Exports a Call without torch.
     lower: Callable[[Call, Request], onnx.ModelProto] | None = None
     #: Whether it needs scatterlab, so that a standalone script cannot run it.

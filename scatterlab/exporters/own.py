@@ -13,10 +13,10 @@ from scatterlab.calls.call import Call, definition_of
 from scatterlab.errors import RouteError, UnsupportedError
 from scatterlab.exporters import dynamo
 from scatterlab.exporters.exported import Request
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.graph import Graph
 from scatterlab.exporters.lowerings.table import LOWERINGS, WITH_CHOICE, lowest_opset, single_node
 from scatterlab.exporters.protobuf import build_model
+from scatterlab.graphs.protos import OPSETS
 
 
 def lower(call: Call, request: Request) -> onnx.ModelProto:

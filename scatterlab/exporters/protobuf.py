@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,14 +10,9 @@ import onnx
 
 from scatterlab.exporters.graph import element_type
 from scatterlab.exporters.values import Body, Branch, Value, emit
+from scatterlab.graphs.protos import ir_version_for
 
 _OUTPUT = "out"
-
-
-@functools.cache
-def ir_version_for(opset: int) -> int:
-    """The oldest IR version that supports this opset, so that runtimes as old as the opset can load the model."""
-    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
 
 
 def build_model(name: str, inputs: Sequence[Value], result: Value, opset: int) -> onnx.ModelProto:

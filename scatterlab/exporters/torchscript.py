@@ -28,5 +28,6 @@ EXPORTER = Exporter(
     lowest_opset=1,
     slowness=1,
     traces=True,
+    questions=("onnx.is_in_onnx_export", "jit.is_tracing"),
     packages=("torch",),
 )

@@ -13,10 +13,10 @@ import torch
 from scatterlab.calls.aten import ATEN_OPERATORS, bind_aten
 from scatterlab.calls.operation import OPERATIONS
 from scatterlab.errors import UnsupportedError
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.graph import INT64, Graph
 from scatterlab.exporters.lowerings.table import LOWERINGS
 from scatterlab.exporters.values import Value, emit
+from scatterlab.graphs.protos import OPSETS
 
 #: torch builds every graph at this opset, and converts the whole model afterwards.
 _TORCH_OPSET = 18

@@ -59,8 +59,8 @@ class Entry:
         Args:
             release: One to run it on, such as `failed_on` or `fixed_in`. This INSTALLS that release.
         """
+        from scatterlab.api.comparing import compare
         from scatterlab.providers.provider import as_provider
-        from scatterlab.verdicts.comparison import compare
         from scatterlab.verdicts.route import Route, packages_on, with_release
 
         route = Route(self.exporter, self.opset, as_provider(self.provider))

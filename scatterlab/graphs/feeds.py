@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from scatterlab.calls.arguments import array_from_list, from_tensor, is_tensor
+from scatterlab.dtypes import is_half
 from scatterlab.errors import ScatterError, refuse
 from scatterlab.graphs.protos import (
     declared_dtype,
@@ -30,6 +31,10 @@ def convert_feeds(model: onnx.ModelProto, feeds: Mapping[str, Any], *, partial: 
         f"feeds lacks {', '.join(missing)}. Give an array for each input." if missing else None,
     )
     return {name: _convert_feed(inputs[name], value) for name, value in feeds.items()}
+
+
+def widened_feeds(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array.astype(np.float32) if is_half(array.dtype) else array for name, array in feeds.items()}
 
 
 def _convert_feed(entry: onnx.ValueInfoProto, value: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ Nothing here follows a value from one node to another. Code that does so takes `
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,15 @@ from scatterlab.errors import ScatterError
 SCATTER_BUILDERS = {operation.node: name for name, operation in OPERATIONS.items() if operation.node} | {
     "Scatter": "scatter_elements"
 }
+
+
+OPSETS = tuple(range(11, onnx.defs.onnx_opset_version() + 1))
+
+
+@functools.cache
+def ir_version_for(opset: int) -> int:
+    """The oldest IR version that supports this opset, so that runtimes as old as the opset can load the model."""
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
 
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:

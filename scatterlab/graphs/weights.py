@@ -7,15 +7,15 @@ The weights are copied there, because the user's own files may change or go away
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import math
-import mmap
 import shutil
 import sys
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,10 @@ LEAST_STORED_ELEMENTS = 2**22
 _MIN_TENSOR_ELEMENTS = 2**12
 #: A runtime may use external data where it lies in the file, so each tensor starts at a multiple of this.
 _ALIGNMENT = 64
+_CHUNK_BYTES = 2**24
+
+#: A file, where a tensor starts in it, and its length.
+_Extent = tuple[Path, int, int]
 
 _stores: weakref.WeakValueDictionary[str, Store] = weakref.WeakValueDictionary()
 
@@ -91,20 +95,36 @@ def stored(model: onnx.ModelProto, folder: Path | None, source: Path | None = No
             if is_external and source:
                 _load(tensor, source)
         elif not is_external:
-            _put(tensor, tensor.raw_data or _as_raw(tensor), folder)
+            content = tensor.raw_data or _as_raw(tensor)
+            _put(tensor, hashlib.sha256(content).hexdigest(), [content], folder)
         elif source:
-            _put(tensor, _mapped(tensor, source), folder)
+            extent = _extent_of(tensor, source)
+            _put(tensor, _digest(extent, extent[0].stat().st_mtime_ns), _chunks(extent), folder)
     # Clearing a field frees nothing while its message lives.
     return model if keeps_all else onnx.load_from_string(model.SerializeToString())
 
 
-def _mapped(tensor: onnx.TensorProto, folder: Path) -> bytes | memoryview:
-    """The bytes of a tensor that lies in another file. An empty file cannot be mapped."""
+def _extent_of(tensor: onnx.TensorProto, folder: Path) -> _Extent:
     place = ExternalDataInfo(tensor)
-    if 0 in tensor.dims:
-        return b""
-    with (folder / place.location).open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[place.offset or 0 :][: place.length]
+    path, start = folder / place.location, place.offset or 0
+    return path, start, 0 if 0 in tensor.dims else place.length or path.stat().st_size - start
+
+
+def _chunks(extent: _Extent) -> Iterator[bytes]:
+    path, start, length = extent
+    with path.open("rb") as file:
+        file.seek(start)
+        for done in range(0, length, _CHUNK_BYTES):
+            yield file.read(min(_CHUNK_BYTES, length - done))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _digest(extent: _Extent, modified: int) -> str:
+    """A rewrite stores the same file's tensors for the old model and for the new."""
+    digest = hashlib.sha256()
+    for chunk in _chunks(extent):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _as_raw(tensor: onnx.TensorProto) -> bytes:
@@ -126,18 +146,19 @@ def writing_to(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _put(tensor: onnx.TensorProto, content: bytes | memoryview, folder: Path) -> None:
+def _put(tensor: onnx.TensorProto, digest: str, chunks: Iterable[bytes], folder: Path) -> None:
     # Named by its content, a tensor is stored once however many exports hold it.
-    path = folder / f"{folder.name}.{hashlib.sha256(content).hexdigest()[:32]}"
+    path = folder / f"{folder.name}.{digest[:32]}"
     with writing_to(folder):
         if not path.exists():
             draft = path.with_name(uuid.uuid4().hex)
-            draft.write_bytes(content)
+            with draft.open("wb") as file:
+                file.writelines(chunks)
             draft.replace(path)
     emptied = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
     emptied.metadata_props.extend(tensor.metadata_props)
     tensor.CopyFrom(emptied)
-    _refer(tensor, path.name, 0, len(content))
+    _refer(tensor, path.name, 0, path.stat().st_size)
 
 
 def _refer(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
@@ -215,5 +236,6 @@ def save_with_data(proto: onnx.ModelProto, folder: Path, path: Path) -> None:
         for tensor in external_tensors(model):
             data.write(bytes(-data.tell() % _ALIGNMENT))
             start = data.tell()
-            _refer(tensor, data_path.name, start, data.write(_mapped(tensor, folder)))
+            data.writelines(_chunks(_extent_of(tensor, folder)))
+            _refer(tensor, data_path.name, start, data.tell() - start)
         model_draft.write_bytes(model.SerializeToString())

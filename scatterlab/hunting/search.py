@@ -23,6 +23,7 @@ from scatterlab.reproducing.candidates import complexity
 from scatterlab.reproducing.shrinking import attempt_reusing, shrink_row
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import CallExaminer
+from scatterlab.verdicts.isolation import call_of
 from scatterlab.verdicts.judge import WRONG_VALUES
 from scatterlab.verdicts.planning import routes_for
 from scatterlab.verdicts.progress import showing_progress
@@ -171,8 +172,9 @@ def _look(seed: int, routes: list[Route], with_nodes: bool, number: int) -> list
 
 
 def _refine(seconds: float, found: Discovery) -> Discovery:
-    row = attempt(CallExaminer(found.call), found.route)
+    row = attempt(examiner := CallExaminer(found.call), found.route)
     if (row.verdict, row._judgement.cause) != (found.verdict, found.cause):
         return found
-    row = diagnose(shrink_row(row, seconds) or row)
-    return replace(found, call=row._examiner.subject, detail=row.detail, stage=row.stage, shrunk=True)
+    row = shrink_row(examiner, row, seconds) or row
+    row = diagnose(CallExaminer(call_of(row)), row)
+    return replace(found, call=call_of(row), detail=row.detail, stage=row.stage, shrunk=True)

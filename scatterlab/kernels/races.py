@@ -1,3 +1,3 @@
 """An older name for `scatterlab.teaching`, kept so that programs that import it still work."""
 
-from scatterlab.teaching.races import *
+from scatterlab.teaching.races import *  # noqa: F403

@@ -22,6 +22,8 @@ class Record(TypedDict):
     tensors: list[str]
     #: For a write through a view, where the view's cells lie in the tensor under it.
     view: np.ndarray | None
+    #: Which of its "positions" and its "values" depend on the values of the model's inputs.
+    varying: list[str]
 
 
 class Pins(TypedDict):
@@ -41,13 +43,17 @@ class EagerReply(TypedDict):
     #: How many rankings and sums it ran, and whether some ranking had a tie.
     choices: int
     has_ties: bool
+    #: The distribution of each draw that was given fixed numbers, and whether it drew others besides.
+    draws: list[str]
     is_random: bool
+    #: The numbers that it compared its inputs, or values computed from them, with.
+    compared: list[float]
     #: Every dtype that it computed in.
     dtypes: list[str]
     #: The buffers and inputs that it wrote to and did not return.
     lost: list[str]
-    #: For each input, its free axes, each with the least and the greatest size that it was declared for.
-    free_axes: dict[str, list[tuple[int, int, int]]]
+    #: Each dynamic axis: its input, its number, its name if it has one, and its least and greatest size.
+    free_axes: list[tuple[str, int, str | None, int, int]]
     #: The Python numbers among the arguments. A trace makes inputs of those too.
     numbers: dict[str, Any]
     notes: list[str]
@@ -62,11 +68,9 @@ class Failed(TypedDict):
 
 
 class Compiled(TypedDict, total=False):
-    """What a model returned and left in its inputs and buffers, under torch.compile and without it."""
+    """What a model returned and left in its inputs and buffers under torch.compile, or else why it did not."""
 
-    names: list[str]
-    found: list[np.ndarray]
-    expected: list[np.ndarray]
+    answers: dict[str, np.ndarray]
     failed: Failed
 
 

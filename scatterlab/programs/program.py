@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import abc
+import functools
 import html
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -16,15 +18,29 @@ from scatterlab.exporters.exported import Exported
 from scatterlab.markup import html_table
 from scatterlab.releases.stated import Stated
 
+SAME_DRAWS = "The model draws random numbers, so both sides are given the same draws."
+
 
 @dataclass(eq=False)
 class Example:
-    """One set of inputs to a model, with what its baseline made of them."""
+    """One set of inputs to a model, with what its reference made of them."""
 
     feeds: dict[str, np.ndarray]
-    #: None where the baseline gave none.
+    #: None where the reference gave none.
     outputs: list[Any] | None
     calls: list[Call]
+
+
+class Alteration(TypedDict, total=False):
+    """How a reference is changed for one more run."""
+
+    #: It computes in float32 whatever it would compute in 16 bits.
+    widened: bool
+    #: The seed with which each inexact result is moved, as far as rounding in its dtype or in `precision` may move it.
+    jitter: int
+    precision: str | None
+    #: The scatters that write nothing: a torch model's by their numbers, and an ONNX model's by their names.
+    dropped: list[Any]
 
 
 class Program(Exportable):
@@ -41,6 +57,10 @@ class Program(Exportable):
     failures: Sequence[str] = ()
     #: The releases that its text names.
     stated: Sequence[Stated] = ()
+
+    @functools.cached_property
+    def _key(self) -> str:
+        return uuid.uuid4().hex
 
     @property
     def problems(self) -> list[str]:

@@ -10,11 +10,17 @@ import re
 import tomllib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from scatterlab.errors import ScatterError
 
 TARGETS: tuple[str, ...] = ("cuda", "tensorrt", "directml", "coreml", "qnn", "cpu", "webgpu")
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from scatterlab.graphs.runnable import Runnable
+    from scatterlab.graphs.shapes import ShapeInference
 
 Outcome = Literal["runs", "falls back", "refused", "unknown"]
 _Version = tuple[int, int]
@@ -117,29 +123,23 @@ def forecast(target: str, scatter: Scatter, release: str | None = None) -> Forec
     return _on_the_cpu(result, forecast("cpu", scatter, release)) if result.outcome == "falls back" else result
 
 
-def scatters_of(model: Any) -> list[Scatter]:
-    """Each scatter node of an ONNX model whose dtypes ONNX's own inference finds."""
-    import onnx
+def scatters_of(runnable: Runnable) -> list[Scatter]:
+    """Each scatter node of an ONNX model whose dtype can be inferred."""
+    # These load onnx-ir, which a forecast for a single node does not need.
+    from scatterlab.graphs.editing import inline_functions
+    from scatterlab.graphs.scatters import scatters_in
+    from scatterlab.graphs.shapes import ShapeInference
 
-    from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in, opset_of
+    inline_functions(model := runnable.editable())
+    inference = ShapeInference(model)
+    return [scatter_at(inference, node) for node in scatters_in(model) if node.inputs[0] in inference.dtypes]
 
-    graphs = list(graphs_in(onnx.shape_inference.infer_shapes(model).graph))
-    entries = [entry for graph in graphs for entry in (*graph.input, *graph.output, *graph.value_info)]
-    codes = {entry.name: entry.type.tensor_type.elem_type for entry in entries}
-    codes |= {tensor.name: tensor.data_type for graph in graphs for tensor in graph.initializer}
-    dtypes = {name: onnx.helper.tensor_dtype_to_np_dtype(code).name for name, code in codes.items() if code}
-    return [
-        Scatter(
-            node.op_type,
-            opset_of(model),
-            dtypes[node.input[0]],
-            "int64" if node.op_type == "TensorScatter" else dtypes.get(node.input[1], "int64"),
-            next((entry.s.decode(errors="replace") for entry in node.attribute if entry.name == "reduction"), None),
-        )
-        for graph in graphs
-        for node in graph.node
-        if node.op_type in SCATTER_BUILDERS and node.input[0] in dtypes
-    ]
+
+def scatter_at(inference: ShapeInference, node: ir.Node) -> Scatter:
+    data, index = node.inputs[0], node.inputs[1] if node.op_type != "TensorScatter" else None
+    dtype, index_dtype = str(inference.dtypes.get(data, "unknown")), str(inference.dtypes.get(index, "int64"))
+    rank = len(inference.shapes[data]) if data in inference.shapes else None
+    return Scatter(node.op_type, inference.opset, dtype, index_dtype, node.attributes.get_string("reduction"), rank)
 
 
 def _on_the_cpu(declined: Forecast, cpu: Forecast) -> Forecast:

@@ -266,7 +266,7 @@ class _Search:
 
     def _try(self, release: str) -> None:
         row = self._attempt(release, 1)
-        if row.verdict.is_right and not self._is_timing and release_races.may_race(row):
+        if row.verdict.is_right and not self._is_timing and release_races.may_race(self._examiner, row):
             row = self._attempt(release, release_races.ENOUGH_RUNS)
         self._record(Trial(release, row))
         if not self._is_timing:
@@ -279,7 +279,11 @@ class _Search:
 
     def _settle_races(self) -> None:
         for trial in self.in_order():
-            if trial.verdict.is_right and trial.release not in self._settled and release_races.may_race(trial.row):
+            if (
+                trial.verdict.is_right
+                and trial.release not in self._settled
+                and release_races.may_race(self._examiner, trial.row)
+            ):
                 failing = next((each for each in self.in_order() if each.verdict == Verdict.WRONG), None)
                 self._record(release_races.settled(trial, failing, self._attempt))
                 self._settled.update([trial.release] if failing else [])

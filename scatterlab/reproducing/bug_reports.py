@@ -14,6 +14,7 @@ from scatterlab.reproducing.scripts import call_script, program_script
 from scatterlab.reproducing.shrinking import shrink_row
 from scatterlab.reproducing.workarounds import find_workarounds
 from scatterlab.resource_limits import limits
+from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.stages import diagnose
 from scatterlab.verdicts.verdict import FAULTS, OUTCOMES, STAGE_MEANINGS, Stage, Verdict
@@ -34,21 +35,27 @@ def project_at_fault(row: Row) -> str:
     return runtime_of(row.settings).tracker
 
 
-def bug_report(row: Row, whole_report: str) -> str:
+def bug_report(examiner: Examiner, row: Row, whole_report: str) -> str:
     """`whole_report` is the Markdown of the comparison that the row came from."""
-    if row._examiner.problems:
+    if examiner.problems:
         heading = "## The call breaks its own rules"
         reason = "No answer is right, so this is not a bug in an exporter or a runtime."
         return "\n\n".join([heading, reason, markdown_code(row.detail), whole_report])
     if row.stage is None and (row.verdict in FAULTS or row._is_refusal):
-        row = diagnose(row)
+        row = diagnose(examiner, row)
+    if row.stage == Stage.MODEL:
+        heading = "## The model takes another branch when it is exported"
+        reason = (
+            "What was exported or compiled is what the model ran then, so there is no bug to report to anyone else."
+        )
+        return "\n\n".join([heading, reason, markdown_code(row.detail), whole_report])
     with waiting_for("shrinking the case"):
-        smallest = shrink_row(row, seconds=min(_SHRINKING_SECONDS, limits.row_seconds or _SHRINKING_SECONDS))
-    shown, call = smallest or row, smallest._examiner.subject if smallest else None
+        smallest = shrink_row(examiner, row, seconds=min(_SHRINKING_SECONDS, limits.row_seconds or _SHRINKING_SECONDS))
+    shown, call = smallest or row, smallest._about.call if smallest else None
     outcome = OUTCOMES[row.verdict]
-    parts = [f"## {markdown_text(shown._examiner.name)} {outcome} ({markdown_text(row.route)})"]
+    parts = [f"## {markdown_text(shown._about.name)} {outcome} ({markdown_text(row.route)})"]
     try:
-        code = call_script(call, shown.route) if call else program_script(row, is_for_posting=True)
+        code = call_script(call, shown.route) if call else program_script(examiner, row, is_for_posting=True)
         script = markdown_code(code, "python")
         parts += ["### To reproduce", "This script exits non-zero while the bug is there.", script]
     except ScatterError as error:
@@ -57,7 +64,7 @@ def bug_report(row: Row, whole_report: str) -> str:
     stage = f"`{row.stage}`: {STAGE_MEANINGS[row.stage]}" if row.stage else "not settled"
     parts += ["### Where it goes wrong", f"- Stage: {stage}\n- Project to report it to: {project_at_fault(row)}"]
     with waiting_for("trying workarounds"):
-        workarounds = "\n".join(f"- {markdown_text(advice)}" for advice in find_workarounds(row))
+        workarounds = "\n".join(f"- {markdown_text(advice)}" for advice in find_workarounds(examiner, row))
     parts += ["### Workarounds that were tried and did work", workarounds or "None of those tried worked."]
     return "\n\n".join([*parts, "### The original case, and versions", whole_report])
 

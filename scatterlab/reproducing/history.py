@@ -189,7 +189,7 @@ class History:
 
 
 def _gist(trial: Trial) -> str:
-    return "" if trial.verdict.is_right else trial.row.detail.rpartition("Status Message: ")[2].partition("\n")[0][:110]
+    return "" if trial.verdict.is_right else trial.row._headline[:110]
 
 
 def _entry_html(releases: str, trial: Trial | None, group: str) -> str:

@@ -9,6 +9,7 @@ from scatterlab.calls.call import writes_of
 from scatterlab.kernels import orders
 from scatterlab.providers.provider import kind_of
 from scatterlab.reproducing.history import Trial
+from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.row import Row
 
 #: A race that shows in one run of fifty hides from this many runs once in a thousand times.
@@ -17,12 +18,12 @@ _MAX_RUNS = 5000
 _ACCEPTED_LUCK = 0.001
 
 
-def may_race(row: Row) -> bool:
+def may_race(examiner: Examiner, row: Row) -> bool:
     """Whether several threads could reduce into one cell on this route."""
     kind = kind_of(row.settings)
     if row.settings.threads == 1 or not (kind.threaded or kind.on_cuda):
         return False
-    writes = (writes_of(call) for call in row._examiner.scatters() if not call.problems)
+    writes = (writes_of(call) for call in examiner.scatters() if not call.problems)
     large = (each for each in writes if each.combine != "replace" and each.count >= kind.steady_below)
     return any(orders.count_writes(each).max(initial=0) > 1 for each in large)
 

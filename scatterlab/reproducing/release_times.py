@@ -32,8 +32,8 @@ def interleaved_times(rows: Mapping[str, Row]) -> dict[str, Times]:
 
 
 def _timed(row: Row) -> Runnable | Call:
-    subject = row.exported or row._examiner.subject
-    if not isinstance(subject, Runnable | Call):
+    subject = row.exported or row._about.call
+    if subject is None:
         raise ScatterError(
             f"{row.provider} does not run a whole Program, so it cannot time one. Give one of its calls."
         )

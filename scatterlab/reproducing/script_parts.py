@@ -16,6 +16,7 @@ import torch
 
 from scatterlab.calls.nesting import map_tensors, tensors_given, tensors_in
 from scatterlab.exporters.torch_export import export_with_changes
+from scatterlab.kernels.tolerance import scale_of
 from scatterlab.workers.channel import transport_dtype
 
 
@@ -26,11 +27,17 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy()
 
 
-def assert_close(outputs: Any, expected: Any, rtol: float, atol: float) -> None:
+def assert_close(outputs: Any, expected: Any, tolerances: Any, **chosen: float) -> None:
+    """`tolerances` has each float dtype's rtol, and its atol as a share of an array's scale. Other dtypes are exact."""
     assert len(outputs) == len(expected), f"{len(outputs)} outputs came back, not {len(expected)}"
     for found, wanted in zip(outputs, expected):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-        np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol=rtol, atol=atol)
+        if wanted.dtype.name in tolerances:
+            rtol, share = tolerances[wanted.dtype.name]
+            bounds: Any = {"rtol": rtol, "atol": share * scale_of(wanted), **chosen}
+            np.testing.assert_allclose(found.astype(float), wanted.astype(float), **bounds)
+        else:
+            np.testing.assert_array_equal(found, wanted)
 
 
 def seed_generators() -> None:
@@ -78,7 +85,7 @@ def check_the_export(check: Any, skip: int, names: Any, numbers: Any, others: An
     torch.onnx.export = export
 
 
-def check_compiled_calls(rtol: float, atol: float) -> None:
+def check_compiled_calls(**tolerance: Any) -> None:
     """Make each compiled call below also run eagerly on copies, and exit if the two differ."""
     real_compile = torch.compile
 
@@ -97,7 +104,7 @@ def check_compiled_calls(rtol: float, atol: float) -> None:
                 expected, found = plain(*plain_args, **plain_kwargs), run(*args, **kwargs)
                 sides = [(found, args, kwargs), (expected, plain_args, plain_kwargs)]
                 found_arrays, expected_arrays = ([to_array(tensor) for tensor in tensors_in(side)] for side in sides)
-                assert_close(found_arrays, expected_arrays, rtol, atol)
+                assert_close(found_arrays, expected_arrays, **tolerance)
             except Exception:
                 sys.exit(traceback.format_exc())
             return found

@@ -16,22 +16,26 @@ from packaging.requirements import Requirement
 from scatterlab.calls.call import Call
 from scatterlab.calls.code import array_lines, torch_lines
 from scatterlab.calls.literals import Name, array_literal, keywords_literal, literal, with_imports
-from scatterlab.dtypes import float_info, is_float, plain
+from scatterlab.dtypes import cast, float_info, is_float, plain
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import export_checked, exporter_named
 from scatterlab.exporters.exported import Request
 from scatterlab.exporters.naming import need_of_exporter
-from scatterlab.graphs.protos import nodes_in
+from scatterlab.graphs.protos import declared_dtype, nodes_in
 from scatterlab.graphs.runnable import Runnable
+from scatterlab.kernels.tolerance import TOLERANCES
+from scatterlab.programs.program import SAME_DRAWS
 from scatterlab.providers.provider import need_of, package_of, runtime_of, settings_of
 from scatterlab.providers.running import newest_ir_version
 from scatterlab.releases.environments import known_environment
 from scatterlab.releases.packages import companions_of
 from scatterlab.reproducing.embedding import source_of
-from scatterlab.verdicts.isolation import isolate
+from scatterlab.verdicts.examiner import Examiner
+from scatterlab.verdicts.isolation import call_of, isolate
+from scatterlab.verdicts.program_examiner import ProgramExaminer
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
-from scatterlab.verdicts.verdict import Stage
+from scatterlab.verdicts.verdict import Stage, Verdict
 
 _MAX_PRINTED_BYTES = 20_000
 _PARTS = "scatterlab.reproducing.script_parts"
@@ -41,11 +45,11 @@ _ANY_CHARACTER = """if hasattr(sys.stdout, "reconfigure"):
     sys.stdout.reconfigure(errors="replace")  # torch prints signs that Windows' code pages lack"""
 
 
-def standalone_script(row: Row) -> str:
-    if problems := row._examiner.problems:
+def standalone_script(examiner: Examiner, row: Row) -> str:
+    if problems := examiner.problems:
         raise ScatterError("There is no bug to reproduce, since the subject breaks its own rules.", *problems)
-    alone = isolate(row)
-    return call_script(alone._examiner.subject, alone.route) if alone else program_script(row)
+    alone = isolate(examiner, row)
+    return call_script(call_of(alone), alone.route) if alone else program_script(examiner, row)
 
 
 def _runtime(route: Route, arrays: Sequence[Any], model: str = "proto.SerializeToString()") -> tuple[str, str, str]:
@@ -208,20 +212,26 @@ def _repeated(lines: list[str], repeats: int) -> list[str]:
     return [*lines, 'print("The result is right.")']
 
 
-def program_script(row: Row, *, is_for_posting: bool = False) -> str:
+def program_script(examiner: Examiner, row: Row, *, is_for_posting: bool = False) -> str:
     """For a failure that needs its context: the reporter's own script with a check in it, or else the model.
 
     A script that is for posting leaves a large model in a file, and so does any script past ONNX's limit of 2 GiB.
     """
-    return _installation(row.route) + _program_code(row, is_for_posting)
+    return _installation(row.route) + _program_code(examiner.suited_to(row.route), row, is_for_posting)
 
 
-def _program_code(row: Row, is_for_posting: bool) -> str:
-    examiner: Any = row._examiner.suited_to(row.route)
-    subject, example = examiner.subject, row._judgement.example or examiner.example
-    outputs, step = example.outputs or [], getattr(subject, "step", {})
-    atol = max((examiner.tolerance.atol_for(each) for each in outputs if isinstance(each, np.ndarray)), default=0)
-    tolerance = f"rtol={examiner.tolerance.rtol}, atol={atol:g}"
+def _program_code(examiner: Any, row: Row, is_for_posting: bool) -> str:
+    inputs, subject = row._judgement.inputs, examiner.subject
+    if not isinstance(examiner, ProgramExaminer):
+        raise ScatterError("To get a script for this failure, load the new model and compare it on that provider.")
+    example, step = inputs.example if inputs else examiner.example, getattr(subject, "step", {})
+    if SAME_DRAWS in subject.notes and row.verdict == Verdict.WRONG:
+        raise ScatterError("No scatter fails alone, and a script cannot give both sides the same random numbers.")
+    outputs, given = example.outputs or [], vars(examiner.tolerance)
+    if examiner.tolerance.takes_other_widths and row.exported:
+        outputs = list(map(_in_declared_dtype, outputs, row.exported.proto.graph.output))
+    chosen = {name: given[name] for name in ("rtol", "atol") if given[name] is not None}
+    tolerance = keywords_literal({"tolerances": TOLERANCES, **chosen})
     if "compiled" in step and not row.route.exports and "gradient" not in row.route.provider.label:
         return _around_the_code(subject, ["check_compiled_calls"], [], f"check_compiled_calls({tolerance})")
     if not row.route.exports:
@@ -231,13 +241,16 @@ def _program_code(row: Row, is_for_posting: bool) -> str:
     comparing = _repeated([f"assert_close({running}, expected, {tolerance})"], row.repeats)
     if "exporters" in step and not exporter_named(row.exporter).is_ours:
         others = [Name(array_literal(array, "torch")) for array in row.inputs.values()] if row.inputs else None
-        given = ", ".join(map(literal, (step["ordinal"], list(example.feeds), subject.numbers, others)))
+        arguments = ", ".join(map(literal, (step["ordinal"], list(example.feeds), subject.numbers, others)))
         changes = subject.ask("changes_as_code", {"request": vars(row.route.request)})
         same_opset = f'assert {row.opset} in [entry.version for entry in proto.opset_import], "it has another opset"'
         check = [same_opset, opening, *comparing]
         definitions = [functions, "def check(proto, feeds, expected):", textwrap.indent("\n".join(check), "    "), "\n"]
         return _around_the_code(
-            subject, ["check_the_export", "assert_close"], definitions, f"check_the_export(check, {given}, {changes})"
+            subject,
+            ["check_the_export", "assert_close"],
+            definitions,
+            f"check_the_export(check, {arguments}, {changes})",
         )
     if row.exported is None:
         raise ScatterError(
@@ -267,6 +280,11 @@ def _program_code(row: Row, is_for_posting: bool) -> str:
     elif row.stage == Stage.EDIT:
         lines.insert(0, "# This is the model after the script's change, so this cannot show that the change is mended.")
     return with_imports(lines)
+
+
+def _in_declared_dtype(expected: Any, output: onnx.ValueInfoProto) -> Any:
+    """A baseline may be wider than the model."""
+    return cast(expected, declared_dtype(output)) if output.type.tensor_type.elem_type else expected
 
 
 def _around_the_code(subject: Any, parts: list[str], definitions: list[str], installing: str) -> str:

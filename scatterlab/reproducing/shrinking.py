@@ -19,8 +19,8 @@ from scatterlab.reproducing.candidates import simpler_calls
 from scatterlab.reproducing.scripts import export_script
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.comparison import examiners_for
-from scatterlab.verdicts.examiner import CallExaminer
-from scatterlab.verdicts.isolation import form_of, isolate
+from scatterlab.verdicts.examiner import CallExaminer, Examiner
+from scatterlab.verdicts.isolation import call_of, form_of, isolate
 from scatterlab.verdicts.route import Route, checked_route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import REPORTABLE, Verdict
@@ -65,23 +65,23 @@ def shrink(
             break
     if row.verdict not in REPORTABLE | {Verdict.FALLBACK}:
         raise ScatterError(f"There is no failure to shrink: the verdict on this route is {row.verdict}. {row.detail}")
-    smallest = shrink_row(row, seconds)
+    smallest = shrink_row(examiner, row, seconds)
     if smallest is None:
         return subject
-    call, route = smallest._examiner.subject, smallest.route
+    call, route = call_of(smallest), smallest.route
     needs_context = examiner.calls and (route.constants or route.dynamic)
     return from_code(export_script(call, route.request), name="smallest") if needs_context else call.replace()
 
 
-def shrink_row(failure: Row, seconds: float) -> Row | None:
+def shrink_row(examiner: Examiner, failure: Row, seconds: float) -> Row | None:
     """The row of the smallest call that fails in this way, or None for a Program whose scatters do not fail alone."""
-    deadline, smallest = time.monotonic() + seconds, isolate(failure)
+    deadline, smallest = time.monotonic() + seconds, isolate(examiner, failure)
     if smallest is None:
         return None
-    tried = {smallest._examiner.subject}
+    tried = {call_of(smallest)}
     while True:
         cells = smallest.wrong_cells
-        for candidate in simpler_calls(smallest._examiner.subject, cells[0].tolist() if len(cells) else None):
+        for candidate in simpler_calls(call_of(smallest), cells[0].tolist() if len(cells) else None):
             if time.monotonic() > deadline:
                 return smallest
             if candidate in tried:

@@ -8,12 +8,15 @@ from dataclasses import replace
 
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTERS, exporter_named
+from scatterlab.graphs.scopes import to_proto
 from scatterlab.programs.opening import load
 from scatterlab.providers.provider import Provider, kind_of, runtime_of
 from scatterlab.releases.packages import version_here
-from scatterlab.rewriting.rewrite import rewrite
+from scatterlab.rewriting.rewriter import rewritten
+from scatterlab.rewriting.sources import open_source
+from scatterlab.rewriting.targets import target_named
 from scatterlab.verdicts.attempts import attempt
-from scatterlab.verdicts.comparison import compare
+from scatterlab.verdicts.comparison import examiners_for
 from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.route import SECOND_RUNTIME, Route, releases_on, without_releases
 from scatterlab.verdicts.row import Row
@@ -24,8 +27,8 @@ _OPSETS = (16, 18, 21, 24)
 _MIN_REPEATS = 20
 
 
-def find_workarounds(row: Row) -> list[str]:
-    examiner, route = row._examiner, replace(row.route, repeats=max(row.repeats, _MIN_REPEATS))
+def find_workarounds(examiner: Examiner, row: Row) -> list[str]:
+    route = replace(row.route, repeats=max(row.repeats, _MIN_REPEATS))
     if examiner.problems:
         return []
     may_race = row.verdict == Verdict.WRONG and runtime_of(route.provider).stage == Stage.KERNEL
@@ -37,24 +40,26 @@ def find_workarounds(row: Row) -> list[str]:
             continue
         if attempt(examiner, changed).verdict in PASSES:
             found.append(advice)
-    return found + _by_rewriting(row, route)
+    return found + _by_rewriting(examiner, row, route)
 
 
-def _by_rewriting(row: Row, route: Route) -> list[str]:
+def _by_rewriting(examiner: Examiner, row: Row, route: Route) -> list[str]:
     """A rewrite keeps what the graph means, so it is tried only where the graph is right and its runtime is not."""
-    if row.exported is None or row.stage in (Stage.EXPORT, Stage.OPTIMIZE, Stage.EDIT) or row.inputs:
+    if row.exported is None or row.stage in (Stage.MODEL, Stage.EXPORT, Stage.OPTIMIZE, Stage.EDIT) or row.inputs:
         return []
-    if not attempt(row._examiner, replace(route, provider=SECOND_RUNTIME, repeats=1)).verdict.is_right:
+    if not attempt(examiner, replace(route, provider=SECOND_RUNTIME, repeats=1)).verdict.is_right:
         return []
     for avoid in ((), ("ScatterND", "ScatterElements")):
         with contextlib.suppress(ScatterError):
-            new = rewrite(row.exported, route.provider, avoid)
-            # The rewrite's own check is against the CPU, which may be the very runtime that is wrong.
-            program = load(new._proto, feeds=row.exported.feeds)
-            report = compare(
-                program, baseline=row.exported, providers=[route.provider], repeats=route.repeats, diagnose=False
+            work, _, _ = rewritten(
+                open_source(row.exported, None), target_named(route.provider, None), frozenset(avoid)
             )
-            if new.changes and report.rows[0].verdict in PASSES:
+            # The rewrite's own check is against the CPU, which may be the very runtime that is wrong.
+            (new,) = examiners_for(load(to_proto(work.model), feeds=row.exported.feeds), {"baseline": row.exported})
+            if (
+                work.changes
+                and attempt(new, new.route(None, work.opset, route.provider, repeats=route.repeats)).verdict in PASSES
+            ):
                 options = " ".join(
                     [
                         f"--target {Provider(row.provider, release=row.release).label}",

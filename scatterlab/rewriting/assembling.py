@@ -1,4 +1,4 @@
-"""Build the nodes that give a Mosaic. There are several ways, and which is fastest depends on the sizes."""
+"""Build the nodes that give an IndexMap. There are several ways, and which is fastest depends on the sizes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from scatterlab.exporters.graph import INT64, Graph
 from scatterlab.exporters.values import Value
-from scatterlab.rewriting.mosaics import Mosaic, Tile
+from scatterlab.graphs.dimensions import is_static
+from scatterlab.rewriting.index_maps import IndexMap, Tile
 from scatterlab.rewriting.positions import compressed
-from scatterlab.rewriting.sizes import is_static
 
 #: In the order in which they are preferred when they take the same time.
 STYLES = ("blocks", "planes", "mask", "lookup")
@@ -21,18 +21,18 @@ _MAX_BLOCKS, _LONGEST_PERIOD = 64, 16
 _PART = "Takes the cells that are needed from this value."
 
 
-def assemble(graph: Graph, mosaic: Mosaic, style: str) -> Value:
+def assemble(graph: Graph, index_map: IndexMap, style: str) -> Value:
     """Whatever the style cannot do is done by a lookup, which can do anything."""
-    if len(mosaic.tiles) == 1:
-        return _cut_out(graph, mosaic) or _looked_up(graph, mosaic)
+    if len(index_map.tiles) == 1:
+        return _cut_out(graph, index_map) or _looked_up(graph, index_map)
     if style == "mask":
-        return _masked(graph, mosaic) or assemble(graph, mosaic, "blocks")
-    return (style != "lookup" and _in_blocks(graph, mosaic, style)) or _looked_up(graph, mosaic)
+        return _masked(graph, index_map) or assemble(graph, index_map, "blocks")
+    return (style != "lookup" and _in_blocks(graph, index_map, style)) or _looked_up(graph, index_map)
 
 
-def _cut_out(graph: Graph, mosaic: Mosaic) -> Value | None:
-    """One tile, if each of its axes follows at most one axis of the Mosaic."""
-    (tile,), follows = mosaic.tiles, dict[int, int]()
+def _cut_out(graph: Graph, index_map: IndexMap) -> Value | None:
+    """One tile, if each of its axes follows at most one axis of the IndexMap."""
+    (tile,), follows = index_map.tiles, dict[int, int]()
     cuts = []
     for axis, coordinate in enumerate(tile.coordinates):
         table = None if isinstance(coordinate, int) else compressed(coordinate)
@@ -41,16 +41,16 @@ def _cut_out(graph: Graph, mosaic: Mosaic) -> Value | None:
             return None
         follows |= dict.fromkeys(along, axis)
         cuts += [] if table is None else [(axis, table.reshape(-1))]
-    if any(size != 1 and axis not in follows for axis, size in enumerate(mosaic.shape)):
+    if any(size != 1 and axis not in follows for axis, size in enumerate(index_map.shape)):
         return None
     value = _sliced(graph, tile.value, cuts)
     kept = sorted(follows.values())
     spare = [axis for axis in range(value.ndim) if axis not in kept]
-    missing = [axis for axis in range(len(mosaic.shape)) if axis not in follows]
+    missing = [axis for axis in range(len(index_map.shape)) if axis not in follows]
     order = [follows[axis] for axis in sorted(follows)]
     if len(spare) == len(missing):
         unused = iter(spare)
-        whole_order = [follows[axis] if axis in follows else next(unused) for axis in range(len(mosaic.shape))]
+        whole_order = [follows[axis] if axis in follows else next(unused) for axis in range(len(index_map.shape))]
         if whole_order == sorted(whole_order):
             return value
     value = graph.transpose(graph.squeeze(value, spare, "part", _PART), [kept.index(a) for a in order], "part", _PART)
@@ -75,9 +75,9 @@ def _sliced(graph: Graph, value: Value, cuts: list[tuple[int, np.ndarray]]) -> V
     return value
 
 
-def _in_blocks(graph: Graph, mosaic: Mosaic, style: str) -> Value | None:
+def _in_blocks(graph: Graph, index_map: IndexMap, style: str) -> Value | None:
     """Cut along the axis with the fewest changes of tile, assemble each block, and join them."""
-    owner, rank = mosaic.owner, len(mosaic.shape)
+    owner, rank = index_map.owner, len(index_map.shape)
 
     def changes(axis: int) -> list[int]:
         differs = np.diff(owner, axis=axis).any(tuple(each for each in range(rank) if each != axis))
@@ -89,17 +89,17 @@ def _in_blocks(graph: Graph, mosaic: Mosaic, style: str) -> Value | None:
         repeats = size % period == 0 and np.array_equal(owner, np.roll(owner, period, axis))
         is_one_by_one = len(edges) > size
         if repeats and (len(edges) > 2 * period + 1 or (style == "planes" and is_one_by_one)):
-            return _interleaved(graph, mosaic, axis, period, style)
-    if len(edges) > max(_MAX_BLOCKS, 2 * len(mosaic.tiles)) or (len(edges) > 9 and np.squeeze(owner).ndim > 1):
+            return _interleaved(graph, index_map, axis, period, style)
+    if len(edges) > max(_MAX_BLOCKS, 2 * len(index_map.tiles)) or (len(edges) > 9 and np.squeeze(owner).ndim > 1):
         return None
-    blocks = [assemble(graph, mosaic.taken(axis, np.arange(*pair)), style) for pair in itertools.pairwise(edges)]
+    blocks = [assemble(graph, index_map.taken(axis, np.arange(*pair)), style) for pair in itertools.pairwise(edges)]
     return graph.concat(blocks, axis, "joined", "Joins the written cells and the others.")
 
 
-def _interleaved(graph: Graph, mosaic: Mosaic, axis: int, period: int, style: str) -> Value:
+def _interleaved(graph: Graph, index_map: IndexMap, axis: int, period: int, style: str) -> Value:
     """As planes, the parts are joined whole and then transposed, which is faster than copying cell by cell."""
-    why, size = "Interleaves the written cells and the others.", mosaic.owner.shape[axis]
-    parts = [assemble(graph, mosaic.taken(axis, np.arange(start, size, period)), style) for start in range(period)]
+    why, size = "Interleaves the written cells and the others.", index_map.owner.shape[axis]
+    parts = [assemble(graph, index_map.taken(axis, np.arange(start, size, period)), style) for start in range(period)]
     place = 0 if style == "planes" else axis + 1
     joined = graph.concat([graph.unsqueeze(part, [place], "plane", why) for part in parts], place, "planes", why)
     if style == "planes":
@@ -121,30 +121,32 @@ def _merged_axes(graph: Graph, value: Value, first: int, count: int, why: str) -
     return graph.node("Reshape", [value, wanted], "merged", why, value.dtype, shape)
 
 
-def _masked(graph: Graph, mosaic: Mosaic) -> Value | None:
+def _masked(graph: Graph, index_map: IndexMap) -> Value | None:
     """For a value that stays where it is, with one number written over parts of it."""
-    rank = len(mosaic.shape)
-    stays = [tile for tile in mosaic.tiles if tile.value.filler is None]
+    rank = len(index_map.shape)
+    stays = [tile for tile in index_map.tiles if tile.value.filler is None]
     in_place = len(stays) == 1 and [c if isinstance(c, int) else None for c in stays[0].coordinates] == [*range(rank)]
     if not in_place:
         return None
     result, why = stays[0].value, "Takes the written number where the mask is true."
-    fillers = {number: tile.value.filler for number, tile in enumerate(mosaic.tiles) if tile.value.filler is not None}
+    fillers = {
+        number: tile.value.filler for number, tile in enumerate(index_map.tiles) if tile.value.filler is not None
+    }
     distinct = {filler.tobytes(): filler for filler in fillers.values()}
     for key, filler in distinct.items():
         numbers = [number for number in fillers if fillers[number].tobytes() == key]
-        mask = graph.constant(np.isin(mosaic.owner, numbers), "mask")
+        mask = graph.constant(np.isin(index_map.owner, numbers), "mask")
         result = graph.where(mask, graph.constant(filler, "written"), result, "masked", why)
     return result
 
 
-def _looked_up(graph: Graph, mosaic: Mosaic) -> Value:
+def _looked_up(graph: Graph, index_map: IndexMap) -> Value:
     """Join all tiles along one flat axis, and gather each cell from there."""
-    why, rank = "Lists the cells that the result is gathered from.", len(mosaic.shape)
+    why, rank = "Lists the cells that the result is gathered from.", len(index_map.shape)
 
     def is_whole(axis: int) -> bool:
-        tables = [mosaic.owner, *(c for tile in mosaic.tiles for c in tile.coordinates if not isinstance(c, int))]
-        follows = (sum(isinstance(c, int) and c == axis for c in tile.coordinates) for tile in mosaic.tiles)
+        tables = [index_map.owner, *(c for tile in index_map.tiles for c in tile.coordinates if not isinstance(c, int))]
+        follows = (sum(isinstance(c, int) and c == axis for c in tile.coordinates) for tile in index_map.tiles)
         return all(table.shape[axis] == 1 for table in tables) and all(count == 1 for count in follows)
 
     listed = [axis for axis in range(rank) if not is_whole(axis)]
@@ -153,14 +155,14 @@ def _looked_up(graph: Graph, mosaic: Mosaic) -> Value:
     listed = [
         a
         for a in range(rank)
-        if a in listed or (listed and first < a < listed[-1] and isinstance(mosaic.shape[a], int))
+        if a in listed or (listed and first < a < listed[-1] and isinstance(index_map.shape[a], int))
     ]
     whole = [axis for axis in range(rank) if axis not in listed]
-    sizes: Any = [size if axis in listed else 1 for axis, size in enumerate(mosaic.shape)]
+    sizes: Any = [size if axis in listed else 1 for axis, size in enumerate(index_map.shape)]
     index, flats, start = np.zeros(sizes, np.int64), [], 0
-    for number, tile in enumerate(mosaic.tiles):
-        flat, offsets = _flattened(graph, mosaic, tile, whole, first, why)
-        index = np.where(mosaic.owner == number, start + offsets, index)
+    for number, tile in enumerate(index_map.tiles):
+        flat, offsets = _flattened(graph, index_map, tile, whole, first, why)
+        index = np.where(index_map.owner == number, start + offsets, index)
         flats.append(flat)
         start += flat.shape[first]  # type: ignore[operator]
     table = graph.constant(index.reshape([sizes[axis] for axis in listed]), "cells", INT64)
@@ -169,12 +171,14 @@ def _looked_up(graph: Graph, mosaic: Mosaic) -> Value:
     return graph.transpose(result, np.argsort(order).tolist(), "restored", "Puts the axes back in their order.")
 
 
-def _flattened(graph: Graph, mosaic: Mosaic, tile: Tile, whole: list[int], first: int, why: str) -> tuple[Value, Any]:
+def _flattened(
+    graph: Graph, index_map: IndexMap, tile: Tile, whole: list[int], first: int, why: str
+) -> tuple[Value, Any]:
     """The tile's value with one flat axis in place of all that are not whole, and each cell's offset along it."""
     follows = {c: axis for axis, c in enumerate(tile.coordinates) if isinstance(c, int) and c in whole}
     rest = [axis for axis in range(tile.value.ndim) if axis not in follows.values()]
     order = [*(follows[axis] for axis in whole[:first]), *rest, *(follows[axis] for axis in whole[first:])]
     offsets: Any = 0
     for axis in rest:
-        offsets = offsets * tile.value.shape[axis] + mosaic.table(tile.coordinates[axis])
+        offsets = offsets * tile.value.shape[axis] + index_map.table(tile.coordinates[axis])
     return _merged_axes(graph, graph.transpose(tile.value, order, "ordered", why), first, len(rest), why), offsets

@@ -7,30 +7,31 @@ import json
 import math
 import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
 import onnx
-from onnx import inliner
+import onnx_ir as ir
 
 from scatterlab.dtypes import FLOATS
 from scatterlab.errors import RouteError
-from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter
+from scatterlab.graphs.dimensions import is_static
+from scatterlab.graphs.editing import inline_functions
 from scatterlab.graphs.feeds import convert_feeds
-from scatterlab.graphs.protos import name_nodes, nodes_in
+from scatterlab.graphs.protos import SCATTER_BUILDERS
+from scatterlab.graphs.scatters import attributes_of, combine_of, is_scatter
+from scatterlab.graphs.scopes import producer_of, to_proto
+from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.graphs.weights import sendable
 from scatterlab.markup import html_table, shortened, text_table
-from scatterlab.providers.forecasts import Forecast
+from scatterlab.providers.forecasts import Forecast, scatter_at
 from scatterlab.providers.provider import Provider, kind_of, role_of, settings_of
 from scatterlab.resource_limits import describe_bytes
-from scatterlab.rewriting.facts import Facts, facts_of
 from scatterlab.rewriting.positions import NotFixed, OutOfRange, positions_of
-from scatterlab.rewriting.sizes import is_static
 from scatterlab.rewriting.sources import Source, open_source
-from scatterlab.rewriting.targets import Target, Trial, scatter_at, target_named, works
+from scatterlab.rewriting.targets import TargetProvider, TrialRun, target_named, works
 from scatterlab.workers import pool
 
 _HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "positions", "time")
@@ -46,7 +47,7 @@ class AuditRow:
     operator: str
     dtype: str
     reduction: str
-    #: The shapes of the data, the indices and the updates. A free size is a text, and an unknown shape is None.
+    #: The shapes of the data, the indices and the updates. A dynamic size is a text, and an unknown shape is None.
     sizes: dict[str, list[int | str] | None]
     #: "fixed" if they follow from constants and shapes, and otherwise "data".
     positions: str
@@ -54,8 +55,8 @@ class AuditRow:
     within: str | None
     source: str | None
     risks: list[str]
-    #: What the target does with such a node: a Trial if it ran, and otherwise a Forecast.
-    target: Trial | Forecast | None
+    #: What the target does with such a node: a TrialRun if it ran, and otherwise a Forecast.
+    target: TrialRun | Forecast | None
     #: With inputs, its share of the run time, together with the nodes that only serve it.
     share: float | None = None
     serving: list[str] = field(default_factory=list)
@@ -130,86 +131,96 @@ def audit(
         'falls back'
     """
     source, asked = open_source(model, feeds), target_named(target, release)
-    in_functions = {
-        node.name: each.name for each in source.model.functions for node in nodes_in(onnx.ModelProto(functions=[each]))
-    }
-    flat = inliner.inline_local_functions(source.model) if in_functions else source.model
-    name_nodes(flat)
-    graphs, rows, notes = facts_of(flat, source.folder), [], []
-    for facts in graphs:
-        for node in filter(is_scatter, facts.graph.node):
-            # Inlining gives each use of a function's node a suffix.
-            function = in_functions.get(node.name.rpartition("__")[0])
-            within = " ".join(filter(None, [function and f"in the function {function}", facts.path]))
-            rows.append(_row(facts, node, within or None, asked))
+    inline_functions(graph := source.editable())
+    inference, places, notes = ShapeInference(graph), dict(_places(graph.graph, "")), []
+    rows = [_row(inference, node, place or None, asked) for node, place in places.items() if is_scatter(node)]
     if source.feeds and rows:
         try:
-            _add_shares(rows, graphs[0], source, asked)
-        except (RouteError, MemoryError) as error:
+            _add_shares(rows, inference, source, asked)
+        except RouteError as error:
             notes.append(f"The model was not timed. {error}")
     return Audit(source.name, rows, notes)
 
 
-def _row(facts: Facts, node: onnx.NodeProto, within: str | None, target: Target | None) -> AuditRow:
-    scatter = scatter_at(facts, node)
+def _places(graph: ir.Graph, path: str) -> Iterator[tuple[ir.Node, str]]:
+    """Each node, with the function and the subgraphs that it lies in."""
+    for node in graph:
+        function = f"in the function {node.meta['function']}" if "function" in node.meta else ""
+        yield node, f"{function} {path}".strip()
+        for name, attribute in node.attributes.items():
+            if attribute.type == ir.AttributeType.GRAPH:
+                yield from _places(attribute.as_graph(), f"{path} in {name} of {node.name}".strip())
+
+
+def _row(inference: ShapeInference, node: ir.Node, within: str | None, target: TargetProvider | None) -> AuditRow:
+    scatter = scatter_at(inference, node)
     roles = ("data", "updates", "indices") if node.op_type == "TensorScatter" else ("data", "indices", "updates")
-    names = dict(zip(roles, [*node.input, ""]))
-    sizes = {role: facts.onnx_shape(name) for role, name in names.items()}
-    is_fixed = not names["indices"] or names["indices"] in facts.fixed
+    values = dict(zip(roles, [*node.inputs, None]))
+    sizes = {role: inference.onnx_shape(value) for role, value in values.items()}
+    is_fixed = values["indices"] is None or values["indices"] in inference.fixed
     answer = target.answer(scatter, takes_any_index=not is_fixed) if target else None
-    risks = _risks(facts, node, is_fixed, target) + ([str(answer)] if answer and not works(answer) else [])
+    risks = _risks(inference, node, is_fixed, target) + ([str(answer)] if answer and not works(answer) else [])
     reduction, positions = scatter.reduction or "none", "fixed" if is_fixed else "data"
     return AuditRow(
-        node.name, node.op_type, scatter.dtype, reduction, sizes, positions, within, _source_line(node), risks, answer
+        str(node.name),
+        node.op_type,
+        scatter.dtype,
+        reduction,
+        sizes,
+        positions,
+        within,
+        _source_line(node),
+        risks,
+        answer,
     )
 
 
-def _risks(facts: Facts, node: onnx.NodeProto, is_fixed: bool, target: Target | None) -> list[str]:
+def _risks(inference: ShapeInference, node: ir.Node, is_fixed: bool, target: TargetProvider | None) -> list[str]:
     if node.op_type == "TensorScatter":
         is_linear = attributes_of(node).get("mode", "linear") == "linear"
         return ["Its positions come from data, and may be out of range."] if is_linear and not is_fixed else []
     combine, risks = combine_of(node), []
     has_duplicates: bool | None = None
     try:
-        has_duplicates = positions_of(facts, node).has_duplicates(facts.shapes[node.input[0]])
+        has_duplicates = positions_of(inference, node).has_duplicates(inference.shapes[node.inputs[0]])
     except OutOfRange as error:
         return [f"An index is out of range: {error}."]
     except NotFixed:
         if not is_fixed:
             risks.append("Its indices come from data and may be out of range, which runtimes refuse, clamp or ignore.")
-        has_duplicates = False if _cannot_repeat(facts, node) else None
+        has_duplicates = False if _cannot_repeat(inference, node) else None
     if combine == "replace" and has_duplicates is not False:
         opening = "It has duplicate indices" if has_duplicates else "It may get duplicate indices"
         risks.append(f"{opening}, and which of the writes to one cell wins is undefined.")
     provider = target.provider if target else Provider("cpu")
     if combine != "replace" and has_duplicates is not False and node.op_type in kind_of(provider).races_in:
         risks.append(f"It has a known race: on {provider.name}, threads that reduce into one cell lose updates.")
-    if combine in ("max", "min") and str(facts.dtypes.get(node.input[0])) in FLOATS:
+    if combine in ("max", "min") and str(inference.dtypes.get(node.inputs[0])) in FLOATS:
         risks.append(
             f"A NaN may be dropped: ONNX leaves it open under {combine}, and runtimes lose it where torch keeps it."
         )
-    shape: Any = facts.shapes.get(node.input[1])
+    shape: Any = inference.shapes.get(node.inputs[1])
     if is_fixed and shape is not None and is_static(shape) and (size := 8 * math.prod(shape)) >= _MIN_HUGE_BYTES:
         risks.append(f"It has a huge constant index, of {describe_bytes(size)}.")
     return risks
 
 
-def _cannot_repeat(facts: Facts, node: onnx.NodeProto) -> bool:
+def _cannot_repeat(inference: ShapeInference, node: ir.Node) -> bool:
     """Whether there is one write for each line of cells, or the index lists the true cells of a mask."""
-    shape, name = facts.shapes.get(node.input[1]), node.input[1]
+    shape, index = inference.shapes.get(node.inputs[1]), node.inputs[1]
     if shape and node.op_type != "ScatterND":
         return shape[attributes_of(node).get("axis", 0)] == 1
-    while name in facts.producers and facts.producers[name].op_type in ("Transpose", "Identity"):
-        name = facts.producers[name].input[0]
-    is_mask = name in facts.producers and facts.producers[name].op_type == "NonZero"
+    while producer := producer_of(index, "Transpose", "Identity"):
+        index = producer.inputs[0]
+    is_mask = producer_of(index, "NonZero") is not None
     return is_mask or (shape is not None and all(size == 1 for size in shape[:-1]))
 
 
-def _source_line(node: onnx.NodeProto) -> str | None:
+def _source_line(node: ir.Node) -> str | None:
     """The dynamo exporter records a traceback in a node's metadata, and the TorchScript one in its doc string."""
-    trace = next((entry.value for entry in node.metadata_props if entry.key.endswith("stack_trace")), "")
+    trace = next((text for key, text in node.metadata_props.items() if key.endswith("stack_trace")), "")
     frames = re.findall(r'File "(.*?)", line (\d+).*\n\s*(.*)', trace)[::-1]
-    frames += [(file, line, "") for file, line in re.findall(r"(?m)^(.*\.py)\((\d+)\): ", node.doc_string)]
+    frames += [(file, line, "") for file, line in re.findall(r"(?m)^(.*\.py)\((\d+)\): ", node.doc_string or "")]
     for file, line, code in frames:
         if not re.search(r"[/\\]torch[/\\]", file):
             return f"{PureWindowsPath(file).name}, line {line}" + (
@@ -218,35 +229,31 @@ def _source_line(node: onnx.NodeProto) -> str | None:
     return None
 
 
-def _add_shares(rows: list[AuditRow], facts: Facts, source: Source, target: Target | None) -> None:
-    if not source.can_run:
-        raise MemoryError("Its weights were left on disk.")
+def _add_shares(rows: list[AuditRow], inference: ShapeInference, source: Source, target: TargetProvider | None) -> None:
+    if not source.has_weights:
+        raise RouteError("The folder of its external weights is not known.")
     is_profiled = target and target.runs_here and role_of(target.provider).module == role_of(Provider("cpu")).module
     provider = target.provider if target and is_profiled else Provider("cpu")
-    request = {"feeds": convert_feeds(facts.model, source.feeds), "settings": settings_of(provider), "repeats": 5}
-    with sendable(source.for_running(facts.model)) as model:
+    request = {"feeds": convert_feeds(source.model, source.feeds), "settings": settings_of(provider), "repeats": 5}
+    with sendable(source.for_running(to_proto(inference.model)).proto) as model:
         seconds = pool.call(role_of(provider), "profile", request | {"model": model})
-    served, total = _served(facts), sum(seconds.values())
+    served, total = _served(inference), sum(seconds.values())
     for row in rows:
         row.serving = [name for name, scatters in served.items() if row.node in scatters and name != row.node]
         own = seconds.get(row.node, 0) + sum(seconds.get(name, 0) / len(served[name]) for name in row.serving)
         row.share = own / total if total else 0.0
 
 
-def _served(facts: Facts) -> dict[str, set[str]]:
+def _served(inference: ShapeInference) -> dict[str, set[str]]:
     """For each node that only builds an index or moves axes about for scatters, those scatters."""
-    readers: dict[str, list[str | None]] = defaultdict(list, {output.name: [None] for output in facts.graph.output})
-    for node in facts.graph.node:
-        for name in node.input:
-            readers[name].append(node.name)
-    served = {node.name: {node.name} for node in facts.graph.node if is_scatter(node)}
-    for node in facts.graph.node:
-        producer = facts.producers.get(node.input[0]) if node.op_type == "Transpose" else None
-        if producer and is_scatter(producer):
-            served[node.name] = {producer.name}
-    for node in reversed(facts.graph.node):
-        reading = [reader for name in node.output for reader in readers[name]]
-        is_plumbing = node.op_type in _SERVING or str(facts.dtypes.get(node.output[0])) in ("int64", "bool")
-        if node.name not in served and is_plumbing and reading and all(reader in served for reader in reading):
-            served[node.name] = set().union(*(served[str(reader)] for reader in reading))
-    return served
+    graph = inference.model.graph
+    served = {node: {str(node.name)} for node in graph if is_scatter(node)}
+    for node in graph:
+        if node.op_type == "Transpose" and (scatter := producer_of(node.inputs[0], *SCATTER_BUILDERS)):
+            served[node] = {str(scatter.name)}
+    for node in reversed(graph):
+        readers, is_output = node.successors(), any(value.is_graph_output() for value in node.outputs)
+        is_plumbing = node.op_type in _SERVING or str(inference.dtypes.get(node.outputs[0])) in ("int64", "bool")
+        if node not in served and is_plumbing and readers and not is_output and all(each in served for each in readers):
+            served[node] = set().union(*(served[reader] for reader in readers))
+    return {str(node.name): scatters for node, scatters in served.items()}

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
-from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter
 from scatterlab.exporters.graph import END, Graph
 from scatterlab.exporters.values import Value
-from scatterlab.graphs.protos import graphs_in
+from scatterlab.graphs.dimensions import Shape, is_static
+from scatterlab.graphs.scatters import attributes_of, combine_of, is_scatter
+from scatterlab.graphs.scopes import producer_of
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.rewriting.affine_indices import regrouped
 from scatterlab.rewriting.assembling import assemble
-from scatterlab.rewriting.facts import Facts
-from scatterlab.rewriting.mosaics import Mosaic
+from scatterlab.rewriting.index_maps import IndexMap
 from scatterlab.rewriting.positions import NotFixed, Positions, positions_of
-from scatterlab.rewriting.ramps import regrouped
-from scatterlab.rewriting.sizes import Shape, is_static
 
 _RELABELS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Cast")
 _COMBINING = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -28,205 +28,197 @@ _COMBINING = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 class Chain:
     """Nodes that only move cells, and that hang together, with at least one scatter among them."""
 
-    facts: Facts
-    nodes: list[onnx.NodeProto] = field(default_factory=list)
-    positions: dict[str, Positions] = field(default_factory=dict)
+    inference: ShapeInference
+    nodes: list[ir.Node] = field(default_factory=list)
+    positions: dict[ir.Node, Positions] = field(default_factory=dict)
     #: The values after a scatter that the rest of the graph reads, and the Shape nodes that look at a step in between.
-    results: list[str] = field(default_factory=list)
-    measures: list[onnx.NodeProto] = field(default_factory=list)
+    results: list[ir.Value] = field(default_factory=list)
+    measures: list[ir.Node] = field(default_factory=list)
 
     @property
-    def scatters(self) -> list[onnx.NodeProto]:
+    def scatters(self) -> list[ir.Node]:
         return [node for node in self.nodes if is_scatter(node)]
 
 
-def find_chains(facts: Facts) -> tuple[list[Chain], dict[str, str]]:
+def find_chains(inference: ShapeInference, graph: ir.Graph) -> tuple[list[Chain], dict[ir.Node, str]]:
     """The chains, and for each scatter that is in none, why."""
     positions, reasons = {}, {}
-    for node in filter(is_scatter, facts.graph.node):
+    for node in filter(is_scatter, graph):
         try:
-            positions[node.name] = _usable_positions(facts, node)
+            positions[node] = _usable_positions(inference, node)
         except NotFixed as error:
-            reasons[node.name] = str(error)
-    moving = [node for node in facts.graph.node if node.name in positions or _only_moves(facts, node)]
-    leaders: dict[str, str] = {}
+            reasons[node] = str(error)
+    moving = [node for node in graph if node in positions or _only_moves(inference, node)]
+    leaders: dict[Any, Any] = {}
 
-    def leader(name: str) -> str:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = leaders[leaders[name]]
-            name = leaders[name]
-        return name
+    def leader(value: ir.Value | None) -> ir.Value:
+        while leaders.setdefault(value, value) is not value:
+            leaders[value] = leaders[leaders[value]]
+            value = leaders[value]
+        return leaders[value]
 
     for node in moving:
-        for name in _moved_inputs(node):
-            leaders[leader(node.output[0])] = leader(name)
-    groups: dict[str, Chain] = defaultdict(lambda: Chain(facts, positions=positions))
+        for value in _moved_inputs(node):
+            leaders[leader(node.outputs[0])] = leader(value)
+    groups: dict[ir.Value, Chain] = defaultdict(lambda: Chain(inference, positions=positions))
     for node in moving:
-        groups[leader(node.output[0])].nodes.append(node)
+        groups[leader(node.outputs[0])].nodes.append(node)
     chains = [chain for chain in groups.values() if chain.scatters]
-    readers = _readers(facts.graph)
     for chain in chains:
-        _find_ends(chain, readers)
+        _find_ends(chain)
     return chains, reasons
 
 
-def _usable_positions(facts: Facts, node: onnx.NodeProto) -> Positions:
-    positions, shape, combine = positions_of(facts, node), facts.shapes[node.input[0]], combine_of(node)
-    if node.input[0] not in facts.dtypes or (combine != "replace" and combine not in _COMBINING):
+def _usable_positions(inference: ShapeInference, node: ir.Node) -> Positions:
+    positions, shape, combine = positions_of(inference, node), inference.shapes[node.inputs[0]], combine_of(node)
+    if node.inputs[0] not in inference.dtypes or (combine != "replace" and combine not in _COMBINING):
         raise NotFixed("no other operator does what it does")
     if combine != "replace" and positions.has_duplicates(shape):
         raise NotFixed("it reduces several writes into one cell")
     return positions
 
 
-def _moved_inputs(node: onnx.NodeProto) -> list[str]:
-    return [node.input[0], node.input[2]] if is_scatter(node) else [node.input[0]]
+def _moved_inputs(node: ir.Node) -> list[ir.Value | None]:
+    return [node.inputs[0], node.inputs[2]] if is_scatter(node) else [node.inputs[0]]
 
 
-def _only_moves(facts: Facts, node: onnx.NodeProto) -> bool:
+def _only_moves(inference: ShapeInference, node: ir.Node) -> bool:
     if (
         node.domain
-        or not node.input
-        or not all(name in facts.shapes and name in facts.dtypes for name in (node.input[0], node.output[0]))
+        or not node.inputs
+        or not all(each in inference.shapes and each in inference.dtypes for each in (node.inputs[0], node.outputs[0]))
     ):
         return False
-    old, new = facts.shapes[node.input[0]], facts.shapes[node.output[0]]
+    old, new = inference.shapes[node.inputs[0]], inference.shapes[node.outputs[0]]
     # Shapes and indices are moved about too, but are no part of a chain.
-    if node.output[0] in facts.fixed and facts.dtypes[node.output[0]].kind == "i":
+    if node.outputs[0] in inference.fixed and inference.dtypes[node.outputs[0]].kind == "i":
         return False
     if node.op_type in _RELABELS:
-        return regrouped(old, new) is not None and facts.dtypes[node.input[0]] == facts.dtypes[node.output[0]]
+        return regrouped(old, new) is not None and inference.dtypes[node.inputs[0]] == inference.dtypes[node.outputs[0]]
     if node.op_type == "Slice":
-        bounds = facts.bounds(node)
+        bounds = inference.bounds(node)
         return bounds is not None and all(
             is_static((old[a], *each)) or (old[a] == new[a] and each[2] == 1) for a, each in bounds.items()
         )
     if node.op_type == "Gather":
-        size, index = old[attributes_of(node).get("axis", 0)], facts.numbers(node.input[1])
+        size, index = old[attributes_of(node).get("axis", 0)], inference.constant(node.inputs[1])
         return isinstance(size, int) and index is not None and bool(((index >= -size) & (index < size)).all())
     return node.op_type == "Transpose"
 
 
-def _readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto | None]]:
-    """For each value, the nodes that read it. None stands for the graph's outputs and for its subgraphs."""
-    readers: dict[str, list[onnx.NodeProto | None]] = defaultdict(list)
-    for each in graphs_in(graph):
-        for node in each.node:
-            for name in node.input:
-                readers[name].append(node if each is graph else None)
-        for output in each.output:
-            readers[output.name].append(None)
-    return readers
-
-
-def _find_ends(chain: Chain, readers: dict[str, list[onnx.NodeProto | None]]) -> None:
-    members, written = {node.name for node in chain.nodes}, set[str]()
+def _find_ends(chain: Chain) -> None:
+    members, written = set(chain.nodes), set[ir.Value | None]()
     for node in chain.nodes:
-        name = node.output[0]
-        if is_scatter(node) or node.input[0] in written:
-            written.add(name)
+        value = node.outputs[0]
+        if is_scatter(node) or node.inputs[0] in written:
+            written.add(value)
         outside = [
-            each
-            for each in readers[name]
-            if each is None
-            or each.name not in members
-            or name not in _moved_inputs(each)
-            or (is_scatter(each) and each.input[1] == name)
+            use.node
+            for use in value.uses()
+            if use.node not in members or use.idx not in ((0, 2) if is_scatter(use.node) else (0,))
         ]
-        chain.measures += [each for each in outside if each and each.op_type == "Shape"]
-        if name in written and any(each is None or each.op_type != "Shape" for each in outside):
-            chain.results.append(name)
+        measures = [each for each in outside if each.op_type == "Shape" and each.graph is node.graph]
+        chain.measures += measures
+        if value in written and (value.is_graph_output() or len(outside) > len(measures)):
+            chain.results.append(value)
 
 
-class Builder:
+class ChainBuilder:
     """Computes one chain's results in one style."""
 
     def __init__(self, chain: Chain, style: str) -> None:
-        self._chain, self._facts, self._style, self._graph = chain, chain.facts, style, Graph(chain.facts.opset)
-        self._mosaics: dict[str, Mosaic] = {}
+        self._chain, self._inference, self._style, self._graph = (
+            chain,
+            chain.inference,
+            style,
+            Graph(chain.inference.opset),
+        )
+        self._index_maps: dict[ir.Value | None, IndexMap] = {}
 
     def results(self) -> dict[str, Value]:
         chain, graph, results = self._chain, self._graph, {}
         for node in chain.nodes:
-            name = node.output[0]
-            self._mosaics[name] = mosaic = self._scattered(node) if is_scatter(node) else self._moved(node)
-            if name in chain.results:
-                results[name] = assemble(graph, mosaic, self._style)
-                if len(mosaic.tiles) > 1:
+            value = node.outputs[0]
+            self._index_maps[value] = index_map = self._scattered(node) if is_scatter(node) else self._moved(node)
+            if value in chain.results:
+                results[str(value.name)] = assemble(graph, index_map, self._style)
+                if len(index_map.tiles) > 1:
                     # It has to be computed anyway, so later steps may as well read from it.
-                    self._mosaics[name] = self._leaf(name, mosaic.shape)
+                    self._index_maps[value] = self._leaf(value, index_map.shape)
         for node in chain.measures:
-            settings, mosaic = attributes_of(node), self._mosaics[node.input[0]]
-            axes = range(len(mosaic.shape))[settings.get("start") : settings.get("end")]
-            results[node.output[0]] = graph.vector([self._size(mosaic, axis) for axis in axes], "shape")
+            settings, index_map = attributes_of(node), self._index_maps[node.inputs[0]]
+            axes = range(len(index_map.shape))[settings.get("start") : settings.get("end")]
+            results[str(node.outputs[0].name)] = graph.vector([self._size(index_map, axis) for axis in axes], "shape")
         return results
 
-    def _size(self, mosaic: Mosaic, axis: int) -> Any:
-        if isinstance(mosaic.shape[axis], int):
-            return mosaic.shape[axis]
-        tile = mosaic.tiles[0]
+    def _size(self, index_map: IndexMap, axis: int) -> Any:
+        if isinstance(index_map.shape[axis], int):
+            return index_map.shape[axis]
+        tile = index_map.tiles[0]
         return next(size for size, c in zip(tile.value.shape, tile.coordinates) if isinstance(c, int) and c == axis)
 
-    def _leaf(self, name: str, shape: Shape) -> Mosaic:
-        facts, node = self._facts, self._facts.producers.get(name)
-        value = self._graph.input(name, facts.dtypes[name], shape)
-        source = facts.numbers(node.input[0] if node and node.op_type == "Expand" else name, 2**20)
+    def _leaf(self, held: Any, shape: Shape) -> IndexMap:
+        inference, expansion = self._inference, producer_of(held, "Expand")
+        value = self._graph.input(held.name, inference.dtypes[held], shape)
+        source = inference.constant(expansion.inputs[0] if expansion else held, 2**20)
         if source is not None and source.size and source.tobytes() == source.flat[:1].tobytes() * source.size:
             value.filler = source.flat[:1].reshape(())
-        return Mosaic.of(value, shape)
+        return IndexMap.of(value, shape)
 
-    def _mosaic(self, name: str) -> Mosaic:
-        if name not in self._mosaics:
-            self._mosaics[name] = self._leaf(name, self._facts.shapes[name])
-        return self._mosaics[name]
+    def _index_map(self, value: ir.Value | None) -> IndexMap:
+        if value not in self._index_maps:
+            self._index_maps[value] = self._leaf(value, self._inference.shapes[value])
+        return self._index_maps[value]
 
-    def _moved(self, node: onnx.NodeProto) -> Mosaic:
-        mosaic, shape, settings = self._mosaic(node.input[0]), self._facts.shapes[node.output[0]], attributes_of(node)
+    def _moved(self, node: ir.Node) -> IndexMap:
+        index_map, shape, settings = (
+            self._index_map(node.inputs[0]),
+            self._inference.shapes[node.outputs[0]],
+            attributes_of(node),
+        )
         if node.op_type == "Transpose":
-            return mosaic.rearranged(shape, list(settings.get("perm", range(len(shape))[::-1])))
+            return index_map.rearranged(shape, list(settings.get("perm", range(len(shape))[::-1])))
         if node.op_type == "Gather":
-            axis, index = settings.get("axis", 0) % len(mosaic.shape), self._facts.numbers(node.input[1])
-            return mosaic.taken(axis, np.asarray(index % mosaic.shape[axis]))
+            axis, index = settings.get("axis", 0) % len(index_map.shape), self._inference.constant(node.inputs[1])
+            return index_map.taken(axis, np.asarray(index % index_map.shape[axis]))
         if node.op_type != "Slice":
-            return mosaic.rearranged(shape, regrouped(mosaic.shape, shape) or [])
-        for axis, (start, stop, step) in (self._facts.bounds(node) or {}).items():
-            if shape[axis] != mosaic.shape[axis] or step != 1:
-                mosaic = mosaic.taken(axis, np.arange(mosaic.shape[axis])[start:stop:step])
-        return mosaic
+            return index_map.rearranged(shape, regrouped(index_map.shape, shape) or [])
+        for axis, (start, stop, step) in (self._inference.bounds(node) or {}).items():
+            if shape[axis] != index_map.shape[axis] or step != 1:
+                index_map = index_map.taken(axis, np.arange(index_map.shape[axis])[start:stop:step])
+        return index_map
 
-    def _scattered(self, node: onnx.NodeProto) -> Mosaic:
-        positions, name, facts = self._chain.positions[node.name], node.input[2], self._facts
-        data = self._mosaic(node.input[0])
-        if facts.shapes.get(name) == positions.grid:
-            return self._write(data, positions, self._mosaic(name), combine_of(node))
+    def _scattered(self, node: ir.Node) -> IndexMap:
+        positions, inference, data = self._chain.positions[node], self._inference, self._index_map(node.inputs[0])
+        updates: Any = node.inputs[2]
+        if inference.shapes.get(updates) == positions.grid:
+            return self._write(data, positions, self._index_map(updates), combine_of(node))
         # The scatter's own rules say what shape its updates have, where the graph does not.
-        facts.dtypes.setdefault(name, facts.dtypes[node.input[0]])
-        value = (
-            assemble(self._graph, self._mosaics[name], self._style)
-            if name in self._mosaics
-            else Value("Input", name, "", facts.dtypes[name], ())
-        )
-        relabelled = self._graph.node(
-            "Same", [value], name, "", value.dtype, [s if isinstance(s, int) else None for s in positions.grid]
-        )
-        return self._write(data, positions, Mosaic.of(relabelled, positions.grid), combine_of(node))
+        value = Value("Input", updates.name, "", inference.dtypes[node.inputs[0]], ())
+        if updates in self._index_maps:
+            value = assemble(self._graph, self._index_maps[updates], self._style)
+        sizes = [size if isinstance(size, int) else None for size in positions.grid]
+        relabelled = self._graph.node("Same", [value], updates.name, "", value.dtype, sizes)
+        return self._write(data, positions, IndexMap.of(relabelled, positions.grid), combine_of(node))
 
-    def _write(self, data: Mosaic, positions: Positions, updates: Mosaic, combine: str) -> Mosaic:
+    def _write(self, data: IndexMap, positions: Positions, updates: IndexMap, combine: str) -> IndexMap:
         graph, style = self._graph, self._style
-        if positions.stretches:
-            return self._write_stretch(data, positions, updates, combine)
+        if positions.slices:
+            return self._write_slice(data, positions, updates, combine)
         if combine != "replace":
             old, new = (assemble(graph, each, style) for each in (data.at(positions), updates))
             new, why = graph.assume(new, old.shape), "Combines each update with the one cell that it goes to."
-            updates = Mosaic.of(graph.binary(_COMBINING[combine], old, new, "combined", why), positions.grid)
+            updates = IndexMap.of(graph.binary(_COMBINING[combine], old, new, "combined", why), positions.grid)
         return data.written(positions, updates)
 
-    def _write_stretch(self, data: Mosaic, positions: Positions, updates: Mosaic, combine: str) -> Mosaic:
-        """Cut the stretch out at run time, write all of it, and put it back between what lies before and after."""
-        graph, why = self._graph, "Keeps the cells beside the stretch that is written."
-        (axis, (grid_axis, start)), *others = positions.stretches.items()
+    def _write_slice(self, data: IndexMap, positions: Positions, updates: IndexMap, combine: str) -> IndexMap:
+        """Cut the slice out at run time, write all of it, and put it back between what lies before and after."""
+        graph, why = self._graph, "Keeps the cells beside the slice that is written."
+        (axis, (grid_axis, start)), *others = positions.slices.items()
         value, length = assemble(graph, data, self._style), 1 if grid_axis is None else self._size(updates, grid_axis)
-        first: Any = start if isinstance(start, int) else graph.input(start, self._facts.dtypes[start], [1])
+        first: Any = (
+            start if isinstance(start, int) else graph.input(str(start.name), self._inference.dtypes[start], [1])
+        )
         before = graph.cut(
             value, axis, 0, first if isinstance(first, int) else graph.cast(first, np.dtype("int64"), why), why
         )
@@ -248,11 +240,11 @@ class Builder:
             rest = replace(positions, whole=positions.whole | {axis: grid_axis})
         middle = assemble(
             graph,
-            self._write(Mosaic.of(inside, shape), replace(rest, stretches=dict(others)), updates, combine),
+            self._write(IndexMap.of(inside, shape), replace(rest, slices=dict(others)), updates, combine),
             self._style,
         )
         parts = [*([] if first == 0 else [before]), middle, graph.cut(value, axis, stop, END, why)]
         joined = graph.node(
-            "Concat", parts, "joined", "Puts the written stretch in its place.", value.dtype, value.shape, axis=axis
+            "Concat", parts, "joined", "Puts the written slice in its place.", value.dtype, value.shape, axis=axis
         )
-        return Mosaic.of(joined, data.shape)
+        return IndexMap.of(joined, data.shape)

@@ -8,20 +8,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from scatterlab.dtypes import identity, is_float
-from scatterlab.exporters.editing import attributes_of, combine_of, target_of
 from scatterlab.exporters.graph import INT32, Graph
 from scatterlab.exporters.lowerings.targets import Target, flat_offsets
+from scatterlab.exporters.scatter_nodes import target_of
 from scatterlab.exporters.values import Value
+from scatterlab.graphs.scatters import attributes_of, combine_of
 
 _REDUCERS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
 
-def without_scatter(
-    graph: Graph, node: onnx.NodeProto, data: Value, indices: Value, updates: Value, form: str
-) -> Value:
+def without_scatter(graph: Graph, node: ir.Node, data: Value, indices: Value, updates: Value, form: str) -> Value:
     """`form` is "rows" if whole rows are written, "along" if only one axis is addressed, and otherwise "cells"."""
     combine, target = combine_of(node), target_of(graph, node, data, indices, updates)
     why = "Gives the data one axis for all that the index addresses."

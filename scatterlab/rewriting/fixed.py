@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Callable
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 
 from scatterlab.errors import RouteError
-from scatterlab.exporters.editing import combine_of
 from scatterlab.exporters.protobuf import build_nodes
+from scatterlab.graphs.inputs import Feeds, Sizing
 from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.scatters import combine_of
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.providers.forecasts import scatter_at
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.rewriting.assembling import STYLES
-from scatterlab.rewriting.chains import Builder, Chain, find_chains
-from scatterlab.rewriting.examples import Sizing
-from scatterlab.rewriting.facts import Facts
-from scatterlab.rewriting.pieces import Piece, usable_pieces, with_extremes
+from scatterlab.rewriting.chains import Chain, ChainBuilder, find_chains
 from scatterlab.rewriting.positions import NotFixed
-from scatterlab.rewriting.targets import scatter_at, works
+from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
+from scatterlab.rewriting.targets import works
 from scatterlab.rewriting.work import Change, Round, Work
-from scatterlab.verdicts.tolerance import Tolerance
 
-#: A piece must be this much faster, since in a whole model a scatter may save a copy by writing in place.
+#: A subgraph must be this much faster, since in a whole model a scatter may save a copy by writing in place.
 _MARGIN = 1.15
 #: Differences below this many seconds are noise, and the graph without a scatter then wins.
 _NOISE = 5e-6
@@ -35,73 +35,63 @@ _MOVERS = ("Slice", "Concat", "Gather", "Where", "Transpose", "Add", "Mul", "Max
 
 def replace_fixed(work: Work) -> None:
     changes = Round(work)
-    for facts in changes.graphs:
-        chains, reasons = find_chains(facts)
-        work.reasons |= reasons
+    for graph in list(work.model.graphs()):
+        chains, reasons = find_chains(changes.inference, graph)
+        work.reasons |= {str(node.name): reason for node, reason in reasons.items()}
         for chain in chains:
             try:
                 _replace(changes, chain)
             except NotFixed as error:
-                work.reasons |= {node.name: str(error) for node in chain.scatters}
+                work.reasons |= {str(node.name): str(error) for node in chain.scatters}
     changes.finish()
 
 
 def _replace(changes: Round, chain: Chain) -> None:
-    work, facts, combines = changes.work, chain.facts, {combine_of(node) for node in chain.scatters}
-    members = {node.name for node in chain.nodes}
+    work, combines = changes.work, {combine_of(node) for node in chain.scatters}
 
-    def make(sized: Facts, bound: int) -> Piece:
-        return Piece(
-            facts, sized, chain.results, members, functools.partial(with_extremes, bound=bound, combines=combines)
-        )
+    def make(sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
+        return with_extremes(str(value.name), sized.shapes[value], sized.dtypes[value], bound, combines)
 
     if not chain.results:
         raise NotFixed("nothing reads its values")
-    pieces = changes.pieces(facts, make)
-    if not pieces:
+    subgraph = Subgraph(changes.inference, chain.results, dict.fromkeys(chain.nodes), make, takes_index=False)
+    if not (examples := changes.examples_for(subgraph)):
         raise NotFixed("no inputs were found on which a replacement could be checked")
     styles: dict[bytes, str] = {}
     for style in STYLES:
-        styles.setdefault(build_nodes(Builder(chain, style).results(), set(changes.taken)).SerializeToString(), style)
-    ways = [build_nodes(Builder(chain, style).results(), changes.taken) for style in styles.values()]
+        styles.setdefault(
+            build_nodes(ChainBuilder(chain, style).results(), set(changes.taken)).SerializeToString(), style
+        )
+    ways = [build_nodes(ChainBuilder(chain, style).results(), changes.taken) for style in styles.values()]
     is_here = work.target and work.target.runs_here
     provider = work.target.provider if work.target and is_here else Provider("cpu")
-    before, *seconds = _seconds([pieces[0].old, *(pieces[0].runnable(way) for way in ways)], provider)
+    before, *seconds = _seconds(subgraph, ways, examples[0].feeds, provider)
     need = _need(work, chain)
     # An earlier way is simpler, so a later one has to be clearly faster.
     for number in sorted(range(len(ways)), key=lambda number: (seconds[number] + _NOISE) * 1.1**number):
         times = f"{_microseconds(seconds[number])} against {_microseconds(before)} on {provider.name}"
         if not need and seconds[number] > before / _MARGIN + _NOISE:
             raise NotFixed(f"its positions are fixed, but no replacement is faster: {times}")
-        if not need and (slower := _slower_when_larger(changes, facts, make, ways[number], provider)):
+        if not need and (slower := _slower_when_larger(changes, subgraph, ways[number], provider)):
             raise NotFixed(f"its positions are fixed, but the replacement is slower {slower}")
-        exactly = (
-            Tolerance(0, 0, False)
-            if combines == {"replace"}
-            else Tolerance.of([str(facts.dtypes[chain.results[0]])], None, None)
+        names, reason = (
+            tuple(str(node.name) for node in chain.scatters),
+            f"Its positions are fixed{need}. It takes {times}.",
         )
-        if all(piece.agrees(ways[number], exactly) for piece in pieces):
-            reason = f"Its positions are fixed{need}. It takes {times}."
-            changes.plan(
-                pieces,
-                ways[number],
-                Change(tuple(node.name for node in chain.scatters), _described(ways[number]), reason),
-            )
+        if changes.plan_if_right(subgraph, examples, ways[number], Change(names, _described(ways[number]), reason)):
             return
     raise NotFixed("no replacement gave the same values when it was checked")
 
 
-def _slower_when_larger(
-    changes: Round, facts: Facts, make: Callable[[Facts, int], Piece], way: onnx.GraphProto, provider: Provider
-) -> str | None:
+def _slower_when_larger(changes: Round, subgraph: Subgraph, way: onnx.GraphProto, provider: Provider) -> str | None:
     """A scatter copies fast and writes slowly, so what beats it on a small batch can lose on a large one."""
     usual = changes.work.sizings[0]
     if not usual.sizes:
         return None
     batch = next(iter(usual.sizes))
     larger = Sizing(usual.sizes | {batch: usual.sizes[batch] * _GROWTH}, usual.otherwise, is_real=False)
-    for piece in usable_pieces(make, iter([changes.at(larger, facts)]), 1):
-        before, after = _seconds([piece.old, piece.runnable(way)], provider, repeats=3)
+    for example in subgraph.examples([changes.at(larger)], 1):
+        before, after = _seconds(subgraph, [way], example.feeds, provider, repeats=3)
         if after > before + _NOISE:
             return f"at {larger}: {_microseconds(after)} against {_microseconds(before)} on {provider.name}"
     return None
@@ -112,17 +102,20 @@ def _need(work: Work, chain: Chain) -> str:
     for node in chain.scatters:
         if node.op_type in work.avoid:
             return f", and {node.op_type} is to be avoided"
-        if work.target and not works(work.target.answer(scatter_at(chain.facts, node))):
+        if work.target and not works(work.target.answer(scatter_at(chain.inference, node))):
             return f", and {work.target.provider.name} does not run it"
-        if combine_of(node) == "replace" and chain.positions[node.name].has_duplicates(
-            chain.facts.shapes[node.input[0]]
+        if combine_of(node) == "replace" and chain.positions[node].has_duplicates(
+            chain.inference.shapes[node.inputs[0]]
         ):
             return ", and it wrote some cells twice in no defined order. The last write now wins"
     return ""
 
 
-def _seconds(runnables: list[Runnable], provider: Provider, repeats: int = 9) -> list[float]:
-    """Two rounds, so that a busy moment does not fall on one alone. What does not run takes for ever."""
+def _seconds(
+    subgraph: Subgraph, ways: list[onnx.GraphProto], feeds: Feeds, provider: Provider, repeats: int = 9
+) -> list[float]:
+    """Of the original and of each way, in two rounds so that a busy moment does not fall on one alone."""
+    runnables = [Runnable(subgraph.old.proto, feeds), *(subgraph.with_replacement(way, feeds) for way in ways)]
 
     def once(runnable: Runnable) -> float:
         try:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
-from scatterlab.exporters.editing import attributes_of
-from scatterlab.rewriting.facts import Facts
-from scatterlab.rewriting.ramps import Ramp, Stretch, ramp_of
-from scatterlab.rewriting.sizes import Shape, is_static
+from scatterlab.graphs.dimensions import Shape, is_static
+from scatterlab.graphs.scatters import attributes_of
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.rewriting.affine_indices import AffineIndex, IndexSlice, affine_index_of
 
 MAX_CELLS = 2**23
 
@@ -32,15 +32,15 @@ class Positions:
     grid: Shape
     #: The data's axes that are written whole, each with the grid's axis that runs along it.
     whole: dict[int, int]
-    #: Those of which one stretch is written, whose place depends on the run. A single position has no grid axis.
-    stretches: dict[int, tuple[int | None, int | str]]
+    #: Those of which one slice is written, whose place depends on the run. A single position has no grid axis.
+    slices: dict[int, tuple[int | None, int | ir.Value]]
     #: The others, each with its coordinates, which broadcast to the grid.
     tables: dict[int, np.ndarray]
 
     @property
     def listed_axes(self) -> list[int]:
         """The grid's axes that the tables run along."""
-        taken = {*self.whole.values(), *(axis for axis, _ in self.stretches.values())}
+        taken = {*self.whole.values(), *(axis for axis, _ in self.slices.values())}
         return [axis for axis in range(len(self.grid)) if axis not in taken]
 
     def cells(self, shape: Shape) -> np.ndarray:
@@ -56,33 +56,33 @@ class Positions:
         return np.unique(cells).size < cells.size
 
 
-def positions_of(facts: Facts, node: onnx.NodeProto) -> Positions:
-    shape = facts.shapes.get(node.input[0])
-    ramp = ramp_of(facts, node.input[1]) if node.op_type != "TensorScatter" else None
-    if ramp is None and (node.op_type == "TensorScatter" or node.input[1] not in facts.fixed):
+def positions_of(inference: ShapeInference, node: ir.Node) -> Positions:
+    shape = inference.shapes.get(node.inputs[0])
+    index = affine_index_of(inference, node.inputs[1]) if node.op_type != "TensorScatter" else None
+    if index is None and (node.op_type == "TensorScatter" or node.inputs[1] not in inference.fixed):
         raise NotFixed("its positions come from data")
-    if ramp is None or shape is None or (node.op_type == "ScatterND" and not is_static(ramp.shape[-1:])):
+    if index is None or shape is None or (node.op_type == "ScatterND" and not is_static(index.shape[-1:])):
         raise NotFixed("its positions follow from shapes in a way that cannot be shown to hold at every size")
     if node.op_type == "ScatterND":
-        depth: Any = ramp.shape[-1]
-        grid, batch = (*ramp.shape[:-1], *shape[depth:]), len(ramp.shape) - 1
+        depth: Any = index.shape[-1]
+        grid, batch = (*index.shape[:-1], *shape[depth:]), len(index.shape) - 1
         axes = [*range(batch), *[None] * (len(grid) - batch)]
-        coordinates = {axis: ramp.column(axis).moved(grid, axes) for axis in range(depth)}
+        coordinates = {axis: index.column(axis).moved(grid, axes) for axis in range(depth)}
         along = {axis: axis - depth + batch for axis in range(depth, len(shape))}
     else:
-        grid, axis = ramp.shape, attributes_of(node).get("axis", 0) % max(len(shape), 1)
-        coordinates, along = {axis: ramp}, {other: other for other in range(len(shape)) if other != axis}
+        grid, axis = index.shape, attributes_of(node).get("axis", 0) % max(len(shape), 1)
+        coordinates, along = {axis: index}, {other: other for other in range(len(shape)) if other != axis}
     if len(coordinates) + len(along) != len(shape) or any(axis >= len(grid) for axis in along.values()):
         raise OutOfRange("its index does not fit the rank of its data")
     coordinates |= {axis: _counting(grid, position, shape[axis]) for axis, position in along.items()}
     return _sorted_axes(grid, shape, dict(sorted(coordinates.items())))
 
 
-def _counting(grid: Shape, axis: int, within: Any) -> Ramp:
+def _counting(grid: Shape, axis: int, within: Any) -> AffineIndex:
     ones, size = np.ones([1] * len(grid), np.int64), grid[axis]
     if isinstance(size, int):
-        return Ramp(grid, placed(np.arange(size), axis, len(grid)), {})
-    return Ramp(grid, ones * 0, {axis: (Stretch(within), ones)})
+        return AffineIndex(grid, placed(np.arange(size), axis, len(grid)), {})
+    return AffineIndex(grid, ones * 0, {axis: (IndexSlice(within), ones)})
 
 
 def placed(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
@@ -97,42 +97,42 @@ def compressed(table: np.ndarray) -> np.ndarray:
     return table
 
 
-def _sorted_axes(grid: Shape, shape: Shape, coordinates: dict[int, Ramp]) -> Positions:
+def _sorted_axes(grid: Shape, shape: Shape, coordinates: dict[int, AffineIndex]) -> Positions:
     found = Positions(grid, {}, {}, {})
-    tables = {axis: compressed(ramp.table) for axis, ramp in coordinates.items()}
+    tables = {axis: compressed(index.table) for axis, index in coordinates.items()}
     varies = {
-        axis: [g for g in range(len(grid)) if tables[axis].shape[g] > 1 or g in ramp.counts]
-        for axis, ramp in coordinates.items()
+        axis: [g for g in range(len(grid)) if tables[axis].shape[g] > 1 or g in index.counts]
+        for axis, index in coordinates.items()
     }
-    for axis, ramp in coordinates.items():
+    for axis, index in coordinates.items():
         size, table, own = shape[axis], tables[axis], varies[axis]
         is_alone = len(own) < 2 and not any(set(own) & set(other) for each, other in varies.items() if each != axis)
-        if ramp.counts:
-            stretch, times = ramp.counts[own[0]] if own[0] in ramp.counts else (Stretch(0), table)
-            if not is_alone or table.any() or (times != 1).any() or (stretch.start != 0 and stretch.within != size):
-                raise NotFixed("its positions along a free axis are not one stretch")
-            if grid[own[0]] == size and stretch.start == 0:
+        if index.counts:
+            part, times = index.counts[own[0]] if own[0] in index.counts else (IndexSlice(0), table)
+            if not is_alone or table.any() or (times != 1).any() or (part.start != 0 and part.within != size):
+                raise NotFixed("its indices on a dynamic axis are not contiguous")
+            if grid[own[0]] == size and part.start == 0:
                 found.whole[axis] = own[0]
             else:
-                found.stretches[axis] = own[0], stretch.start
+                found.slices[axis] = own[0], part.start
             continue
         if isinstance(size, int):
             if (outside := table[(table < -size) | (table >= size)]).size:
                 raise OutOfRange(f"its index holds {outside[0]}, but axis {axis} of its data has {size} entries")
             table = np.where(table < 0, table + size, table)
         steps = table.reshape(-1)
-        is_stretch = is_alone and steps.size > 0 and (np.diff(steps) == 1).all() and (steps[0] >= 0 or steps[-1] < 0)
-        if is_stretch and own and steps.size == size:
+        is_slice = is_alone and steps.size > 0 and (np.diff(steps) == 1).all() and (steps[0] >= 0 or steps[-1] < 0)
+        if is_slice and own and steps.size == size:
             found.whole[axis] = own[0]
         elif isinstance(size, int):
             found.tables[axis] = table
-        elif is_stretch:
-            found.stretches[axis] = own[0] if own else None, int(steps[0])
+        elif is_slice:
+            found.slices[axis] = own[0] if own else None, int(steps[0])
         else:
-            raise NotFixed("its positions along a free axis are not one stretch")
+            raise NotFixed("its indices on a dynamic axis are not contiguous")
     listed: Any = [[grid[axis] for axis in found.listed_axes], [shape[axis] for axis in found.tables]]
     if not is_static(listed[0]):
-        raise NotFixed("it writes to the same cells as often as a free size says")
+        raise NotFixed("it writes to the same cells as often as a dynamic size says")
     if max(map(math.prod, listed)) > MAX_CELLS:
         raise NotFixed(f"a table of its positions would have more than {MAX_CELLS:,} cells")
     return found

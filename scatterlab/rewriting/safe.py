@@ -9,25 +9,26 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from scatterlab.dtypes import dtype_named, is_half
 from scatterlab.errors import ScatterError
-from scatterlab.exporters.editing import attributes_of, combine_of, is_scatter, target_of, tuple_length
 from scatterlab.exporters.graph import INT64, Graph, computable
 from scatterlab.exporters.lowerings.targets import choose_route, flat_offsets
 from scatterlab.exporters.protobuf import build_nodes
+from scatterlab.exporters.scatter_nodes import input_for, target_of, tuple_length
 from scatterlab.exporters.values import Value
-from scatterlab.providers.forecasts import Scatter
+from scatterlab.graphs.dimensions import Shape, is_static
+from scatterlab.graphs.scatters import attributes_of, combine_of, scatters_in
+from scatterlab.graphs.scopes import producer_of
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.providers.forecasts import Scatter, scatter_at
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.resource_limits import describe_bytes
 from scatterlab.rewriting.dense import without_scatter
-from scatterlab.rewriting.facts import Facts
-from scatterlab.rewriting.pieces import IndexPiece, with_extremes
-from scatterlab.rewriting.sizes import Shape, is_static
-from scatterlab.rewriting.targets import scatter_at, works
+from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
+from scatterlab.rewriting.targets import works
 from scatterlab.rewriting.work import Change, Round, Work
-from scatterlab.verdicts.tolerance import Tolerance
 
 _MAX_COMPARISONS = 2**28
 _OPERATORS = ("ScatterElements", "ScatterND")
@@ -36,16 +37,15 @@ _OPERATORS = ("ScatterElements", "ScatterND")
 def make_safe(work: Work) -> bool:
     """Returns whether anything changed."""
     changes = Round(work)
-    for facts in changes.graphs:
-        for node in filter(is_scatter, facts.graph.node):
-            scatter = scatter_at(facts, node)
-            if problems := _problems(work, scatter, _is_from_data(facts, node)):
-                _mend(changes, facts, node, scatter, problems)
+    for node in scatters_in(work.model):
+        scatter = scatter_at(changes.inference, node)
+        if problems := _problems(work, scatter, _is_from_data(changes.inference, node)):
+            _legalize(changes, node, scatter, problems)
     return changes.finish()
 
 
-def _is_from_data(facts: Facts, node: onnx.NodeProto) -> bool:
-    return node.input[1] not in facts.fixed
+def _is_from_data(inference: ShapeInference, node: ir.Node) -> bool:
+    return node.inputs[1] not in inference.fixed
 
 
 def _problems(work: Work, scatter: Scatter, is_from_data: bool) -> list[str]:
@@ -81,41 +81,34 @@ def _best_scatter(work: Work, scatter: Scatter, is_from_data: bool) -> Scatter |
     return min(improved, key=lambda candidate: len(candidates[candidate]), default=None)
 
 
-def _mend(changes: Round, facts: Facts, node: onnx.NodeProto, scatter: Scatter, problems: list[str]) -> None:
-    work, graph = changes.work, Graph(facts.opset)
-    better = _best_scatter(work, scatter, _is_from_data(facts, node))
-    why_a_scatter = work.reasons.get(node.name)
-    work.reasons[node.name] = (
-        f"no other scatter does better. {' '.join(problems)} With avoid, every scatter is replaced"
-    )
+def _legalize(changes: Round, node: ir.Node, scatter: Scatter, problems: list[str]) -> None:
+    work, inference, graph, name = changes.work, changes.inference, Graph(changes.work.opset), str(node.name)
+    better = _best_scatter(work, scatter, _is_from_data(inference, node))
+    why_a_scatter = work.reasons.get(name)
+    work.reasons[name] = f"no other scatter does better. {' '.join(problems)} With avoid, every scatter is replaced"
     if better is None and scatter.operator not in work.avoid:
         return
-    knows_ranks = all(name in facts.shapes for name in node.input if name)
+    knows_ranks = all(value in inference.shapes for value in node.inputs if value is not None)
     if not knows_ranks or combine_of(node) == "mean" or scatter.dtype in ("unknown", "object"):
-        work.reasons[node.name] = "its ranks are not known, or no other operator does what it does"
+        work.reasons[name] = "its ranks are not known, or no other operator does what it does"
         return
-    inputs = [graph.input(name, facts.dtypes[name], facts.shapes[name]) for name in node.input if name]
+    inputs = [input_for(graph, inference, value) for value in node.inputs if value is not None]
     if node.op_type == "TensorScatter":
         result, what = _as_elements(graph, node, *inputs), "Replaced by ScatterElements."
     elif better:
         result, what = _by_scatter(graph, node, better, *inputs), _described(scatter, better)
     else:
-        form = _dense_form(facts, node)
-        what = f"Replaced by comparisons, {_afford(changes, facts, node, form)}."
+        form = _dense_form(inference, node)
+        what = f"Replaced by comparisons, {_check_cost(changes, node, form)}."
         result = without_scatter(graph, node, inputs[0], inputs[1], inputs[2], form)
-    new = build_nodes({node.output[0]: result}, changes.taken)
-    pieces = changes.pieces(
-        facts,
-        lambda sized, bound: IndexPiece(
-            facts, sized, [node.output[0]], {node.name}, functools.partial(_input, sized, node, bound)
-        ),
-    )
-    exactly = Tolerance(0, 0, False) if combine_of(node) == "replace" else Tolerance.of([scatter.dtype], None, None)
-    if pieces and all(piece.agrees(new, exactly) for piece in pieces):
-        changes.plan(pieces, new, Change((node.name,), what, " ".join(problems)))
-        work.reasons |= {each.name: why_a_scatter for each in new.node if is_scatter(each) and why_a_scatter}
-    else:
-        work.reasons[node.name] = "its replacement could not be shown to give the same values"
+    new = build_nodes({str(node.outputs[0].name): result}, changes.taken)
+    subgraph = Subgraph(inference, node.outputs, [node], functools.partial(_input, node), takes_index=True)
+    if not changes.plan_if_right(
+        subgraph, changes.examples_for(subgraph), new, Change((name,), what, " ".join(problems))
+    ):
+        work.reasons[name] = "its replacement could not be shown to give the same values"
+    elif why_a_scatter:
+        work.reasons |= {each.name: why_a_scatter for each in new.node if each.op_type in _OPERATORS}
 
 
 def _described(old: Scatter, new: Scatter) -> str:
@@ -124,7 +117,7 @@ def _described(old: Scatter, new: Scatter) -> str:
     return f"Replaced by {new.operator}{'' if old.dtype == new.dtype else f' in {new.dtype}'}."
 
 
-def _by_scatter(graph: Graph, node: onnx.NodeProto, new: Scatter, data: Value, indices: Value, updates: Value) -> Value:
+def _by_scatter(graph: Graph, node: ir.Node, new: Scatter, data: Value, indices: Value, updates: Value) -> Value:
     why, dtype = f"The scatter is done in {new.dtype}.", data.dtype
     data, updates = (graph.cast(value, dtype_named(new.dtype), why) for value in (data, updates))
     indices, why = graph.cast(indices, INT64, "Every runtime takes int64 indices."), "Writes each update to its cell."
@@ -147,7 +140,7 @@ def _by_scatter(graph: Graph, node: onnx.NodeProto, new: Scatter, data: Value, i
     return graph.narrow(result, dtype)
 
 
-def _as_elements(graph: Graph, node: onnx.NodeProto, cache: Value, update: Value, starts: Value | None = None) -> Value:
+def _as_elements(graph: Graph, node: ir.Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
     settings, why = attributes_of(node), "Lists the positions that TensorScatter writes to."
     axis, rank = settings.get("axis", -2) % cache.ndim, cache.ndim
     index = graph.unsqueeze(graph.range(update.shape[axis], "steps", why), range(1, rank - axis), "steps", why)
@@ -159,26 +152,28 @@ def _as_elements(graph: Graph, node: onnx.NodeProto, cache: Value, update: Value
     return graph.node("ScatterElements", inputs, "written", "Writes the update.", cache.dtype, cache.shape, axis=axis)
 
 
-def _dense_form(facts: Facts, node: onnx.NodeProto) -> str:
+def _dense_form(inference: ShapeInference, node: ir.Node) -> str:
     if node.op_type == "ScatterND":
         return "rows"
-    data, updates, name = facts.shapes[node.input[0]], facts.shapes[node.input[2]], node.input[1]
+    data, updates, index = inference.shapes[node.inputs[0]], inference.shapes[node.inputs[2]], node.inputs[1]
     axis = attributes_of(node).get("axis", 0) % len(data)
-    if any(data[each] not in (updates[each], facts.shapes[name][each]) for each in range(len(data)) if each != axis):
+    if any(
+        data[each] not in (updates[each], inference.shapes[index][each]) for each in range(len(data)) if each != axis
+    ):
         return "cells"
     # Exporters expand a vector to the shape of the updates.
-    while name in facts.producers and facts.producers[name].op_type in ("Expand", "Identity", "Cast"):
-        name = facts.producers[name].input[0]
-    shape = facts.shapes.get(name)
+    while producer := producer_of(index, "Expand", "Identity", "Cast"):
+        index = producer.inputs[0]
+    shape = inference.shapes.get(index)
     is_line = shape is not None and all(
         size == 1 for each, size in enumerate(shape, len(data) - len(shape)) if each != axis
     )
     return "rows" if is_line and is_static(size for each, size in enumerate(data) if each != axis) else "along"
 
 
-def _afford(changes: Round, facts: Facts, node: onnx.NodeProto, form: str) -> str:
+def _check_cost(changes: Round, node: ir.Node, form: str) -> str:
     """Say what comparisons cost, and check at no sizes where that is absurd. Raises if it is so at the real ones."""
-    costs = {sizing: _cost(changes.at(sizing, facts), node, form) for sizing in changes.work.sizings}
+    costs = {sizing: _cost(changes.at(sizing), node, form) for sizing in changes.work.sizings}
     affordable = [sizing for sizing, (count, _) in costs.items() if count <= _MAX_COMPARISONS]
     first = changes.work.sizings[0]
     if not affordable or (first.is_real and first not in affordable):
@@ -198,7 +193,7 @@ def _other(work: Work) -> str:
     return f" {allowed[0]} would not be safe for it on {place}, though it may be on another target." if allowed else ""
 
 
-def _cost(sized: Facts, node: onnx.NodeProto, form: str) -> tuple[int, str]:
+def _cost(sized: ShapeInference, node: ir.Node, form: str) -> tuple[int, str]:
     """The number of comparisons, and the same in words."""
     data, indices, updates = _shapes(sized, node)
     if node.op_type == "ScatterND":
@@ -215,25 +210,25 @@ def _cost(sized: Facts, node: onnx.NodeProto, form: str) -> tuple[int, str]:
     return count, f"{figure}, where the scatter made {math.prod(updates):,} writes"
 
 
-def _shapes(sized: Facts, node: onnx.NodeProto) -> tuple[Shape, Shape, Shape]:
-    """Of the data, the indices and the updates. Free sizes were guessed one by one, and are made to fit here."""
-    data, indices, updates = (sized.shapes[name] for name in node.input)
+def _shapes(sized: ShapeInference, node: ir.Node) -> tuple[Shape, Shape, Shape]:
+    """Of the data, the indices and the updates. Dynamic sizes were guessed one by one, and are made to fit here."""
+    data, indices, updates = (sized.shapes[value] for value in node.inputs)
     if node.op_type != "ScatterND":
         return data, indices, updates
     depth = tuple_length(len(data), len(indices), len(updates))
     return data, (*indices[:-1], depth), (*indices[:-1], *data[depth:])
 
 
-def _input(sized: Facts, node: onnx.NodeProto, bound: int, name: str, shape: Any, dtype: np.dtype) -> np.ndarray:
+def _input(node: ir.Node, sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
     """Random values with a few extremes. The index is valid, and has negative entries and, by chance, duplicates."""
-    data = sized.shapes[node.input[0]]
+    data, shape, dtype = sized.shapes[node.inputs[0]], sized.shapes[value], sized.dtypes[value]
     if node.op_type == "ScatterND":
-        shape = dict(zip(node.input, _shapes(sized, node)))[name]
-    if node.op_type == "TensorScatter" and name in node.input[2:]:
+        shape = dict(zip(node.inputs, _shapes(sized, node)))[value]
+    if node.op_type == "TensorScatter" and value in node.inputs[2:]:
         axis = attributes_of(node).get("axis", -2)
-        return np.arange(shape[0]) % (data[axis] - sized.shapes[node.input[1]][axis] + 1)
-    if name != node.input[1] or node.op_type == "TensorScatter":
-        array = with_extremes(name, shape, dtype, min(bound, 3), {combine_of(node)})
+        return np.arange(shape[0]) % (data[axis] - sized.shapes[node.inputs[1]][axis] + 1)
+    if value is not node.inputs[1] or node.op_type == "TensorScatter":
+        array = with_extremes(str(value.name), shape, dtype, min(bound, 3), {combine_of(node)})
         # A sum of many 16-bit floats is exact only for whole numbers.
         return np.sign(array) * np.where(np.isinf(array), np.inf, 1).astype(dtype) if is_half(dtype) else array
     sizes = np.maximum(

@@ -1,4 +1,4 @@
-"""Open a model without its weights, which play no part in an audit or a rewrite."""
+"""Open a model without loading its weights, which are needed only to run it."""
 
 from __future__ import annotations
 
@@ -11,19 +11,21 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from scatterlab.errors import ScatterError
+from scatterlab.graphs.editing import normalize
 from scatterlab.graphs.feeds import convert_feeds
+from scatterlab.graphs.inputs import Sizing
 from scatterlab.graphs.loading import check_element_types, external_bytes, open_model
 from scatterlab.graphs.protos import name_nodes
 from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.scopes import to_ir
+from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.graphs.weights import Store, external_tensors, store_of, stored
 from scatterlab.programs.onnx_models.model_files import read_feeds
 from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 from scatterlab.programs.opening import load
-
-#: A model with more weights than this is never run whole.
-MAX_RUN_BYTES = 2**29
 
 
 @dataclass
@@ -53,12 +55,21 @@ class Source:
         return sum(external_bytes(self.model, Path(self.folder))) if self.folder else math.inf
 
     @property
-    def can_run(self) -> bool:
-        return self.weight_bytes <= MAX_RUN_BYTES
+    def has_weights(self) -> bool:
+        return bool(self.folder)
 
-    def for_running(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """This model or a rewrite of it, as the proto of a Runnable."""
-        return stored(open_model(model), self.store.folder, Path(self.folder)) if self.has_own_files else model
+    def editable(self) -> ir.Model:
+        return to_ir(self.model, self.folder)
+
+    def shapes_at(self, sizing: Sizing) -> ShapeInference:
+        normalize(model := self.editable())
+        return ShapeInference(model, sizing.sizes, sizing.otherwise)
+
+    def for_running(self, model: onnx.ModelProto) -> Runnable:
+        """This model or a rewrite of it, with no feeds. Its weights are copied to where a worker can open them."""
+        return Runnable(
+            stored(open_model(model), self.store.folder, Path(self.folder)) if self.has_own_files else model, {}
+        )
 
 
 def open_source(given: Any, feeds: Any) -> Source:

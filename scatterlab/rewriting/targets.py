@@ -11,16 +11,12 @@ import onnx
 from scatterlab.calls.call import Call
 from scatterlab.dtypes import DTYPES, dtype_named
 from scatterlab.errors import ScatterError
-from scatterlab.exporters.editing import attributes_of
 from scatterlab.exporters.exported import Exported, Request
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.own import lower
-from scatterlab.exporters.protobuf import ir_version_for
-from scatterlab.graphs.protos import SCATTER_BUILDERS
+from scatterlab.graphs.protos import OPSETS, SCATTER_BUILDERS, ir_version_for
 from scatterlab.providers.discovery import status_of
 from scatterlab.providers.forecasts import TARGETS, Forecast, Outcome, Scatter, forecast
 from scatterlab.providers.provider import Provider, as_provider, runtime_of
-from scatterlab.rewriting.facts import Facts
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import CallExaminer
 from scatterlab.verdicts.verdict import PASSES, Verdict
@@ -30,7 +26,7 @@ _HARDER_INDICES = {"a negative index": (-1, 0), "more writes than the axis has e
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialRun:
     """What a target did with a small node of the same kind. It has the members that a Forecast has too."""
 
     target: str
@@ -43,7 +39,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetProvider:
     provider: Provider
     #: A release to forecast for, even if the provider runs here.
     release: str | None = None
@@ -52,23 +48,23 @@ class Target:
     def runs_here(self) -> bool:
         return self.release is None and status_of(self.provider).available
 
-    def answer(self, scatter: Scatter, *, takes_any_index: bool = False) -> Trial | Forecast:
+    def answer(self, scatter: Scatter, *, takes_any_index: bool = False) -> TrialRun | Forecast:
         if not self.runs_here:
             return forecast(self.provider.name, scatter, self.release)
         trial = _tried(self.provider, scatter, (1, 0))
         if takes_any_index and trial.outcome == "runs" and works(trial) and scatter.operator != "TensorScatter":
             for what, entries in _HARDER_INDICES.items():
                 if not works(_tried(self.provider, scatter, entries)):
-                    return Trial(self.provider.name, "runs", f"But it fails with {what}.", may_be_wrong=True)
+                    return TrialRun(self.provider.name, "runs", f"But it fails with {what}.", may_be_wrong=True)
         return trial
 
 
-def target_named(name: str | Provider | None, release: str | None) -> Target | None:
+def target_named(name: str | Provider | None, release: str | None) -> TargetProvider | None:
     if name is None:
         if release is not None:
             raise ScatterError("release is that of a target, so name a target too.")
         return None
-    target = Target(as_provider(name), release)
+    target = TargetProvider(as_provider(name), release)
     if runtime_of(target.provider).takes_calls:
         raise ScatterError(f"{target.provider.name} runs no ONNX model, so it cannot be a target.")
     if not target.runs_here and target.provider.name not in TARGETS:
@@ -78,17 +74,10 @@ def target_named(name: str | Provider | None, release: str | None) -> Target | N
     return target
 
 
-def scatter_at(facts: Facts, node: onnx.NodeProto) -> Scatter:
-    data, index = node.input[0], node.input[1] if node.op_type != "TensorScatter" else ""
-    dtype, index_dtype = str(facts.dtypes.get(data, "unknown")), str(facts.dtypes.get(index, "int64"))
-    rank = len(facts.shapes[data]) if data in facts.shapes else None
-    return Scatter(node.op_type, facts.opset, dtype, index_dtype, attributes_of(node).get("reduction"), rank)
-
-
 @functools.lru_cache(maxsize=256)
-def _tried(provider: Provider, scatter: Scatter, entries: tuple[int, ...]) -> Trial:
+def _tried(provider: Provider, scatter: Scatter, entries: tuple[int, ...]) -> TrialRun:
     if scatter.dtype not in DTYPES:
-        return Trial(provider.name, "unknown", f"scatterlab cannot make a trial in {scatter.dtype}.")
+        return TrialRun(provider.name, "unknown", f"scatterlab cannot make a trial in {scatter.dtype}.")
     shape = (2,) * max(scatter.rank or 2, 3 if scatter.operator == "TensorScatter" else 1)
     data = np.arange(2 ** len(shape)).reshape(shape).astype(dtype_named(scatter.dtype))
     if scatter.operator == "TensorScatter":
@@ -112,13 +101,14 @@ def _tried(provider: Provider, scatter: Scatter, entries: tuple[int, ...]) -> Tr
     examiner.remembered(route.request, lambda: Exported(model, call.arrays, request=route.request))
     row = attempt(examiner, route)
     if row.verdict in PASSES:
-        return Trial(provider.name, "runs", "")
+        return TrialRun(provider.name, "runs", "")
     if row.verdict == Verdict.WRONG:
-        return Trial(provider.name, "runs", "It gave wrong values.", may_be_wrong=True)
-    reason = row.detail.rpartition("Status Message: ")[2].partition("\n")[0]
-    return Trial(provider.name, "falls back" if row.verdict == Verdict.FALLBACK else "refused", reason)
+        return TrialRun(provider.name, "runs", "It gave wrong values.", may_be_wrong=True)
+    return TrialRun(
+        provider.name, "falls back" if row.verdict == Verdict.FALLBACK else "refused", row._judgement.reason
+    )
 
 
-def works(answer: Trial | Forecast) -> bool:
+def works(answer: TrialRun | Forecast) -> bool:
     """A node about which nothing is known is given the benefit of the doubt."""
     return answer.outcome in ("runs", "unknown") and not answer.may_be_wrong

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import onnx
+import onnx_ir as ir
 
-from scatterlab.exporters.editing import names_in, splice, tidied
-from scatterlab.graphs.protos import graphs_in, name_nodes
-from scatterlab.rewriting.examples import Sizing, free_axes
-from scatterlab.rewriting.facts import Facts, facts_of
-from scatterlab.rewriting.pieces import Piece, usable_pieces
+from scatterlab.graphs.editing import names_in, splice
+from scatterlab.graphs.inputs import Sizing, dynamic_axes
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.programs.program import Example
 from scatterlab.rewriting.sources import Source
-from scatterlab.rewriting.targets import Target
+from scatterlab.rewriting.subgraphs import Subgraph
+from scatterlab.rewriting.targets import TargetProvider
 
 _SIZES_CHECKED = 3
 
@@ -35,50 +35,52 @@ class Change:
 @dataclass
 class Work:
     source: Source
-    model: onnx.ModelProto
-    target: Target | None
+    model: ir.Model
+    target: TargetProvider | None
     avoid: frozenset[str]
     #: The sizes at which changes are timed and checked.
     sizings: list[Sizing]
     changes: list[Change] = field(default_factory=list)
     #: Why each scatter was left as it is, by its name.
     reasons: dict[str, str] = field(default_factory=dict)
-    #: Each change as it was checked alone: a piece of the original, and the nodes that stand for it.
-    checked: list[tuple[Piece, onnx.GraphProto]] = field(default_factory=list)
+    #: Why the check of some change on its own could not have failed.
+    untested: list[str] = field(default_factory=list)
+    #: The scatters that went without such a check, each with a model that still has it.
+    unchecked: dict[str, onnx.ModelProto] = field(default_factory=dict)
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_imports.get("", 0)
 
 
 class Round:
-    """One look at the model. Its changes are made together at the end, so that its facts hold until then."""
+    """One look at the model. Its changes are made together at the end, so that what was inferred holds until then."""
 
     def __init__(self, work: Work) -> None:
-        self.work, self.taken = work, names_in(work.model)
-        self.graphs = facts_of(work.model, work.source.folder)
-        self._sized: dict[Sizing, list[Facts]] = {}
-        self._planned: list[tuple[onnx.GraphProto, onnx.GraphProto]] = []
+        self.work, self.taken, self.inference = work, names_in(work.model), ShapeInference(work.model)
+        self._sized: dict[Sizing, ShapeInference] = {}
+        self._planned: list[onnx.GraphProto] = []
 
-    def at(self, sizing: Sizing, facts: Facts) -> Facts:
-        """The same graph's facts, with a number for each free size."""
+    def at(self, sizing: Sizing) -> ShapeInference:
+        """With a number for each symbolic dimension."""
         if sizing not in self._sized:
-            self._sized[sizing] = facts_of(self.work.model, self.work.source.folder, sizing.sizes, sizing.otherwise)
-        return self._sized[sizing][self.graphs.index(facts)]
+            self._sized[sizing] = ShapeInference(self.work.model, sizing.sizes, sizing.otherwise)
+        return self._sized[sizing]
 
-    def pieces(self, facts: Facts, make: Callable[[Facts, int], Piece]) -> list[Piece]:
-        sized = (self.at(sizing, facts) for sizing in self.work.sizings)
-        return usable_pieces(make, sized, _SIZES_CHECKED if free_axes(self.work.model) else 1)
+    def examples_for(self, subgraph: Subgraph) -> list[Example]:
+        count = _SIZES_CHECKED if dynamic_axes(self.work.source.model) else 1
+        return subgraph.examples(map(self.at, self.work.sizings), count)
 
-    def plan(self, pieces: list[Piece], new: onnx.GraphProto, change: Change) -> None:
-        self._planned.append((pieces[0].facts.graph, new))
-        self.work.checked += [(piece, new) for piece in pieces]
+    def plan_if_right(self, subgraph: Subgraph, examples: list[Example], new: onnx.GraphProto, change: Change) -> bool:
+        if not examples or not (judgement := subgraph.check(new, examples)).is_right:
+            return False
+        self._planned.append(new)
         self.work.changes.append(change)
+        self.work.untested += judgement.untested
+        return True
 
     def finish(self) -> bool:
         """Make the changes, and say whether there were any."""
         if self._planned:
-            # The facts read this model's nodes, and are used again for the last check, so a copy is changed.
-            model = onnx.ModelProto.FromString(self.work.model.SerializeToString())
-            twins = list(zip(graphs_in(self.work.model.graph), graphs_in(model.graph)))
-            for graph, new in self._planned:
-                splice(next(twin for old, twin in twins if old is graph), new)
-            self.work.model = tidied(model)
-            name_nodes(self.work.model)
+            splice(self.work.model, self._planned)
         return bool(self._planned)

@@ -10,7 +10,7 @@ import onnx
 
 from scatterlab.calls.call import writes_of
 from scatterlab.calls.display import array_summary
-from scatterlab.errors import CrashError, RouteError, ScatterError, UnavailableError, UnsupportedError
+from scatterlab.errors import CrashError, RouteError, ScatterError, TimeLimitError, UnavailableError, UnsupportedError
 from scatterlab.exporters.export import require_exporter
 from scatterlab.exporters.exported import Exported
 from scatterlab.graphs.protos import SCATTER_BUILDERS, nodes_in
@@ -18,7 +18,7 @@ from scatterlab.kernels import orders
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.providers.running import Run, lowered_ir_version, require
 from scatterlab.verdicts.examiner import Examiner
-from scatterlab.verdicts.judge import Judgement
+from scatterlab.verdicts.judge import Judgement, unjudged
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage, Verdict
@@ -40,17 +40,19 @@ def attempt(examiner: Examiner, route: Route, *, may_retry: bool = True) -> Row:
     except ScatterError as error:
         if may_retry and isinstance(error, CrashError) and error.from_outside:
             return attempt(examiner, route, may_retry=False)
-        return Row(examiner, route, _with_ir_version(_judge_error(examiner, error, phase), exported, route), exported)
+        return Row(
+            examiner.about, route, _with_ir_version(_judge_error(examiner, error, phase), exported, route), exported
+        )
     run = judgement.run
     if examiner.problems:
         outputs = [output for output in run.outputs if isinstance(output, np.ndarray)] if run else []
         returned = f"This route returned {', '.join(map(array_summary, outputs)) or 'a result'} without complaint."
         judgement = Judgement(Verdict.INVALID, "\n".join([*examiner.problems, returned]), run=run)
     elif judgement.is_right and run and (moved := _moved(run, exported)):
-        judgement = replace(judgement, verdict=Verdict.FALLBACK).with_note(moved)
+        judgement = replace(judgement, verdict=Verdict.FALLBACK, reason=moved).with_note(moved)
     elif judgement.is_right and exported:
         judgement = _with_known_race(judgement, examiner, exported, route.provider)
-    return Row(examiner, route, _with_ir_version(judgement, exported, route), exported)
+    return Row(examiner.about, route, _with_ir_version(judgement, exported, route), exported)
 
 
 def _export(examiner: Examiner, route: Route) -> Exported:
@@ -73,23 +75,22 @@ def _with_ir_version(judgement: Judgement, exported: Exported | None, route: Rou
 
 
 def _judge_error(examiner: Examiner, error: ScatterError, phase: Stage | None) -> Judgement:
-    verdict = Verdict.ERROR
-    if isinstance(error, RouteError):
-        verdict, phase = Verdict(error.verdict), phase or (Stage(error.phase) if error.phase else None)
+    if isinstance(error, TimeLimitError):
+        return replace(unjudged(error.reason), detail=str(error), phase=phase)
+    failure = error if isinstance(error, RouteError) else RouteError(*error.problems)
+    phase = phase or (Stage(failure.phase) if failure.phase else None)
     if not examiner.problems or isinstance(error, UnavailableError | CrashError):
-        return Judgement(
-            verdict, str(error), cause=_gist(str(error)), phase=phase, example=getattr(error, "example", None)
-        )
+        verdict, reason = Verdict(failure.verdict), failure.reason
+        return Judgement(verdict, str(error), cause=_gist(reason), phase=phase, inputs=failure.inputs, reason=reason)
     refusal = "; ".join(problem for problem in error.problems if problem not in examiner.problems)
     who = "The exporter" if phase == Stage.EXPORT else "The provider"
     outcome = f"{who} refused it: {refusal}" if refusal else f"{who} refused it."
     return Judgement(Verdict.INVALID, "\n".join([*examiner.problems, outcome]), phase=phase)
 
 
-def _gist(message: str) -> str:
+def _gist(reason: str) -> str:
     """An exporter's or a runtime's message, without the names and numbers that change from case to case."""
-    line = message.rpartition("Status Message:")[2].strip().partition("\n")[0]
-    words = re.findall(r"[A-Za-z_]{2,}", re.sub(r"'[^']*'|\([^)]*\)|\[[^\]]*\]|{[^}]*}|\S*\d\S*", "", line))
+    words = re.findall(r"[A-Za-z_]{2,}", re.sub(r"'[^']*'|\([^)]*\)|\[[^\]]*\]|{[^}]*}|\S*\d\S*", "", reason))
     return " ".join(words[:12])
 
 

@@ -1,45 +1,64 @@
-"""Another model to judge an ONNX model against: a torch module, or a second ONNX model."""
+"""The user's own reference for an ONNX model: a torch module, another ONNX model, or saved outputs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from scatterlab.dtypes import cast, is_float
+from scatterlab.dtypes import cast
 from scatterlab.errors import ScatterError, refuse
+from scatterlab.graphs.altering import with_fixed_draws
+from scatterlab.graphs.draws import distribution_of, random_nodes
+from scatterlab.graphs.inputs import Feeds
 from scatterlab.graphs.loading import open_model
-from scatterlab.graphs.protos import declared_dtype, fed_inputs
+from scatterlab.graphs.protos import declared_dtype, fed_inputs, name_nodes
 from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.scopes import dtypes_in
 from scatterlab.graphs.weights import Store
+from scatterlab.programs.onnx_models.evaluating import altered_outputs, evaluate
+from scatterlab.programs.onnx_models.model_files import holds_arrays, read_model, read_outputs
 from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
-from scatterlab.programs.opening import capture, load
+from scatterlab.programs.opening import capture, is_data, load
+from scatterlab.programs.program import Alteration
 from scatterlab.programs.torch_models.torch_program import TorchProgram
 
-Feeds = dict[str, np.ndarray]
+#: By the model's names for its outputs. One that the baseline lacks is judged against ONNX's evaluator.
+Answers = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Baseline:
     name: str
-    dtypes: list[str]
-    #: Gives its value for each of the model's outputs that it has too, by the model's name for that output.
-    outputs_for: Callable[[Feeds], dict[str, Any]]
+    #: Raises if it has no answer for these inputs.
+    outputs_for: Callable[[Feeds], Answers]
+    #: The same with an alteration, or None if it cannot be altered.
+    altered: Callable[[Feeds, Alteration], Answers | None] | None = None
+    #: The dtypes that it computes in, and the distribution of each of its random draws.
+    dtypes: Sequence[str] = ()
+    draws: Sequence[str] = ()
 
 
-def baseline_for(model: OnnxProgram, given: Any) -> Baseline:
+def baseline_for(model: OnnxProgram, given: Any, examples: list[Feeds]) -> Baseline:
+    """`examples` are the inputs that the user gave, to which saved outputs belong in turn."""
+    if isinstance(given, Mapping | list | tuple) or (
+        isinstance(given, str | os.PathLike) and holds_arrays(Path(given))
+    ):
+        return _saved_baseline(model, given if isinstance(given, list | tuple) else [given], examples)
+    name, store = "the baseline model", Store()
     if isinstance(given, str | os.PathLike):
-        path, given = given, load(given)
-        refuse(None if isinstance(given, OnnxProgram) else f"The baseline {path} is not an ONNX model.")
-    if isinstance(given, OnnxProgram | Runnable):
-        return _onnx_baseline(model, given.runnable if isinstance(given, OnnxProgram) else given)
+        path, name = Path(given), Path(given).name
+        refuse(None if is_data(path) else f"The baseline {name} is neither an ONNX model nor saved outputs.")
+        given = load(path) if path.suffix.lower() == ".zip" else Runnable(read_model(path, store.folder), {})
     if isinstance(given, onnx.ModelProto):
-        store = Store()
-        return _onnx_baseline(model, Runnable(open_model(given, store=store.folder), {}))
+        given = Runnable(open_model(given, store=store.folder), {})
+    if isinstance(given, OnnxProgram | Runnable):
+        return _onnx_baseline(model, given.runnable if isinstance(given, OnnxProgram) else given, name)
     inputs = [entry.name for entry in fed_inputs(model.runnable.proto)]
     if callable(given):
         from scatterlab.calls.eager import to_tensor
@@ -49,16 +68,15 @@ def baseline_for(model: OnnxProgram, given: Any) -> Baseline:
         tensors = [to_tensor(model.runnable.feeds[name]) for name in inputs]
         given = capture(given, tuple(each.to(own) if own and each.is_floating_point() else each for each in tensors))
     if not isinstance(given, TorchProgram):
-        raise ScatterError(f"baseline must be a torch module or an ONNX model, not a {type(given).__name__}.")
+        kinds = "a torch module, an ONNX model or saved outputs"
+        raise ScatterError(f"baseline must be {kinds}, not a {type(given).__name__}.")
     if len(inputs) != len(given.eager.feeds):
         raise ScatterError(
             f"The model takes {', '.join(inputs)}, but its baseline takes {', '.join(given.eager.feeds)}."
         )
     outputs = [entry.name for entry in model.runnable.proto.graph.output]
-    if len(outputs) != len(given.eager.outputs or ()):
-        raise ScatterError(
-            f"The model has {len(outputs)} outputs, but its baseline gives {len(given.eager.outputs or ())}."
-        )
+    if len(outputs) != given.eager.output_count:
+        raise ScatterError(f"The model has {len(outputs)} outputs, but its baseline gives {given.eager.output_count}.")
     return _torch_baseline(given, dict(zip(inputs, given.eager.feeds)), outputs)
 
 
@@ -71,48 +89,77 @@ def source_baseline(model: OnnxProgram, source: TorchProgram, ends: dict[str, st
 
 
 def _torch_baseline(program: TorchProgram, names: dict[str, str], outputs: list[str]) -> Baseline:
-    def outputs_for(feeds: Feeds) -> dict[str, Any]:
-        own = program.eager.feeds
-        given = {ours: cast(feeds[theirs], own[ours].dtype) for theirs, ours in names.items() if ours in own}
-        eager = program.run_eagerly(own | given)
-        refuse(*(f"{call.origin}: {problem}" for call in eager.calls for problem in call.problems))
-        refuse("It draws random numbers." if eager.is_random else None)
+    own = program.eager.feeds
+
+    def given(feeds: Feeds) -> Feeds:
+        return own | {ours: cast(feeds[theirs], own[ours].dtype) for theirs, ours in names.items() if ours in own}
+
+    def outputs_for(feeds: Feeds) -> Answers:
+        eager = program.expect(given(feeds))
+        refuse("It draws random numbers that cannot be given to both sides." if eager.is_random else None)
         return dict(zip(outputs, eager.outputs or ()))
 
-    return Baseline("torch eager", program.dtypes, outputs_for)
+    def altered(feeds: Feeds, alteration: Alteration) -> Answers:
+        return dict(zip(outputs, program.ask("rerun", {"feeds": given(feeds), "alteration": alteration})))
+
+    return Baseline("torch eager", outputs_for, altered, program.dtypes, program.eager.draws)
 
 
-def _onnx_baseline(model: OnnxProgram, runnable: Runnable) -> Baseline:
-    other = runnable.proto
+def _onnx_baseline(model: OnnxProgram, runnable: Runnable, name: str) -> Baseline:
+    proto, ours = open_model(runnable.proto), model.runnable.proto
+    name_nodes(proto)
 
     def paired(ours: Any, theirs: Any, kind: str) -> dict[str, str]:
         """By name where the names agree, and otherwise by position."""
         ours, theirs = ([entry.name for entry in side] for side in (ours, theirs))
-        refuse(
-            None
-            if len(ours) == len(theirs)
-            else f"The model's {kind} are {', '.join(ours)}, but its baseline's are {', '.join(theirs)}."
-        )
+        if len(ours) != len(theirs):
+            raise ScatterError(f"The model's {kind} are {', '.join(ours)}, but its baseline's are {', '.join(theirs)}.")
         return dict(zip(theirs, theirs if set(ours) == set(theirs) else ours))
 
-    inputs = paired(fed_inputs(model.runnable.proto), fed_inputs(other), "inputs")
-    outputs = paired(model.runnable.proto.graph.output, other.graph.output, "outputs")
+    inputs = paired(fed_inputs(ours), fed_inputs(proto), "inputs")
+    outputs = list(paired(ours.graph.output, proto.graph.output, "outputs").values())
+    original, order = Runnable(proto, {}), [node.outputs[0].name for node in random_nodes(model.runnable.ir)]
+    steady, drawing = with_fixed_draws(original, order), random_nodes(original.ir)
 
-    def program_for(feeds: Feeds) -> OnnxProgram:
-        given = {entry.name: cast(feeds[inputs[entry.name]], declared_dtype(entry)) for entry in fed_inputs(other)}
-        return OnnxProgram("baseline", open_model(runnable.proto), given)
+    def on(feeds: Feeds) -> Runnable:
+        # An input that has a default is given the user's value on both sides.
+        names = {entry.name: entry.name for entry in proto.graph.input if entry.name in feeds} | inputs
+        entries = (entry for entry in proto.graph.input if entry.name in names)
+        return Runnable(steady.proto, {e.name: cast(feeds[names[e.name]], declared_dtype(e)) for e in entries})
 
-    def outputs_for(feeds: Feeds) -> dict[str, Any]:
-        program = program_for(feeds)
-        refuse(*program.problems, program.unevaluated)
-        return dict(zip(outputs.values(), program.outputs or ()))
+    first = evaluate(on(model.runnable.feeds))
+    obstacle = first.obstacle if first.ran else None
 
-    return Baseline("the baseline model, on ONNX's evaluator", program_for(model.runnable.feeds).dtypes, outputs_for)
+    def outputs_for(feeds: Feeds) -> Answers:
+        evaluation = first if feeds is model.runnable.feeds else evaluate(on(feeds), obstacle)
+        refuse(*evaluation.problems, None if evaluation.ran else f"{name} does not run. {evaluation.obstacle}")
+        return dict(zip(outputs, evaluation.outputs or evaluation.runtime_outputs or ()))
+
+    def altered(feeds: Feeds, alteration: Alteration) -> Answers | None:
+        return None if obstacle else dict(zip(outputs, altered_outputs(on(feeds), alteration) or ()))
+
+    place = "ONNX Runtime's CPU" if obstacle else "ONNX's evaluator"
+    return Baseline(
+        f"{name}, on {place}", outputs_for, altered, dtypes_in(original.ir), list(map(distribution_of, drawing))
+    )
 
 
-def in_dtype_of(found: Any, expected: Any) -> Any:
-    """A conversion may have changed the width of an output, but not whether it holds floats."""
-    are_arrays = isinstance(found, np.ndarray) and isinstance(expected, np.ndarray)
-    if are_arrays and is_float(found.dtype) and is_float(expected.dtype):
-        return cast(expected, found.dtype)
-    return expected.astype(found.dtype) if are_arrays and found.dtype.kind == expected.dtype.kind == "i" else expected
+def _saved_baseline(model: OnnxProgram, saved: Sequence[Any], examples: list[Feeds]) -> Baseline:
+    proto = model.runnable.proto
+    refuse(
+        f"Saved outputs need the inputs that gave them, but there are none for {', '.join(model.generated)}."
+        if model.generated
+        else None,
+        None
+        if len(saved) == len(examples)
+        else f"Give one set of saved outputs for each set of inputs. There are {len(saved)} and {len(examples)}.",
+    )
+    answers = [read_outputs(proto, each) for each in saved]
+
+    def outputs_for(feeds: Feeds) -> Answers:
+        """They say nothing of other inputs."""
+        return next((answer for given, answer in zip(examples, answers) if feeds is given), {})
+
+    files = [Path(each).name for each in saved if isinstance(each, str | os.PathLike)]
+    name = f"the outputs in {' and '.join(dict.fromkeys(files))}" if files else "the saved outputs"
+    return Baseline(name, outputs_for, dtypes=[np.asarray(each).dtype.name for each in answers[0].values()])

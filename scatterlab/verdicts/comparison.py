@@ -1,113 +1,45 @@
-"""Send one subject down many routes, and judge each."""
+"""Make the examiners of a subject, and take one route to its finished row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from scatterlab.calls.call import Call
 from scatterlab.errors import ScatterError, refuse
-from scatterlab.exporters.export import Exportable, names_in
-from scatterlab.exporters.exported import Dynamic
+from scatterlab.exporters.export import Exportable
 from scatterlab.providers import forecasts
-from scatterlab.providers.provider import Provider, runtime_of
+from scatterlab.providers.provider import runtime_of
 from scatterlab.releases.stated import differences
 from scatterlab.resource_limits import limits
 from scatterlab.verdicts import stages
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import CallExaminer, Examiner
-from scatterlab.verdicts.isolation import isolate
+from scatterlab.verdicts.isolation import call_of, isolate
 from scatterlab.verdicts.judge import unjudged
-from scatterlab.verdicts.planning import Planned, plan, who_asked
-from scatterlab.verdicts.progress import showing_progress
-from scatterlab.verdicts.report import Report
+from scatterlab.verdicts.planning import Planned, who_asked
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import FAULTS, REPORTABLE, Verdict
 from scatterlab.workers.waiting import OutOfTime, waiting_for, within
 
 
-def compare(
-    subject: Call | Exportable,
-    *,
-    exporters: Iterable[str] | None = None,
-    opsets: Iterable[int] | None = None,
-    providers: Iterable[str | Provider] | None = None,
-    repeats: int = 1,
-    dynamic: Dynamic = False,
-    constants: Iterable[str] = (),
-    lowering: str | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    inputs: Iterable[Any] | None = None,
-    baseline: Any = None,
-    diagnose: bool = True,
-    on_row: Callable[[Row], object] | None = None,
-    progress: bool | None = None,
-) -> Report:
-    """Export, run and judge a Call or a Program with each exporter, at each opset, on each provider.
-
-    Args:
-        subject: A Call or a Program.
-        exporters: Names of exporters. None means those that suit the subject.
-        opsets: None means the subject's own opset, or else 18.
-        providers: Names or Providers. None means the CPU, and CUDA where it works.
-        repeats: How many times to run each route. Many runs find races.
-        dynamic: As in `export`.
-        constants: As in `export`.
-        lowering: As in `export`.
-        rtol: The relative tolerance for a Program's whole outputs. Its scatters are judged exactly.
-        atol: The absolute tolerance for the same.
-        inputs: More examples for a Program, which count toward the verdict. Each is a dict by name, or a tuple.
-        baseline: What to judge an ONNX model against: a torch module, or another ONNX model or its path.
-        diagnose: Whether to run the experiments that find each failure's stage.
-        on_row: A function that is given each row as it arrives.
-        progress: Whether to show a progress bar. None shows one once the work has run long.
-
-    Example:
-        >>> call = sl.index_add([0.0, 0.0], 0, [1, 1], [1, 2])
-        >>> sl.compare(call, exporters=["scatterlab"], opsets=[11, 18], providers=["cpu"]).rows
-        [Row(scatterlab, opset 11, cpu: match), Row(scatterlab, opset 18, cpu: match)]
-    """
-    if not isinstance(repeats, int) or repeats < 1:
-        raise ScatterError(f"repeats is {repeats!r}, but must be a whole number of at least 1.")
-    examiners = examiners_for(subject, rtol, atol, inputs, baseline)
-    options = {"repeats": repeats, "dynamic": dynamic, "constants": names_in(constants), "lowering": lowering}
-    planned, left_out = plan(examiners, exporters, opsets, providers, **options)
-    rows = []
-    with showing_progress("Comparing", len(planned), progress) as shown:
-        for each in planned:
-            rows.append(take_route(each, diagnose))
-            shown.done += 1
-            if on_row:
-                on_row(rows[-1])
-    notes = notes_of(subject, examiners)
-    if (exporters or lowering) and not any(each.has_exporter for each in examiners):
-        from scatterlab.programs.onnx_models.onnx_program import NO_EXPORTER
-
-        notes.append(NO_EXPORTER)
-    return Report(
-        rows,
-        notes,
-        _subject=subject,
-        _take_own=lambda: [take_route(each, diagnose) for each in left_out],
-    )
-
-
-def notes_of(subject: Any, examiners: list[Examiner]) -> list[str]:
+def notes_of(subject: Any, examiners: list[Examiner], rows: Iterable[Row]) -> list[str]:
     notes = [*getattr(subject, "notes", ()), *(note for each in examiners for note in each.notes())]
+    notes += [remark for row in rows for remark in row._judgement.remarks]
     if differing := differences(getattr(subject, "stated", ())):
         notes.append(f"The report names {differing}. To run it there too, use check --as-reported, or sl.reproduce.")
     return list(dict.fromkeys(notes))
 
 
-def examiners_for(
-    subject: Any, rtol: float | None = None, atol: float | None = None, inputs: Any = None, baseline: Any = None
-) -> list[Examiner]:
-    """One for a Call or a model, and one for each step of a script."""
+def examiners_for(subject: Any, checks: Mapping[str, Any] | None = None) -> list[Examiner]:
+    """One for a Call or a model, and one for each step of a script. `checks` are those options of `compare`."""
+    checks = dict(checks or {})
+    inputs, baseline = checks.pop("inputs", None), checks.get("baseline")
     if isinstance(subject, Call):
         refuse(
             None if inputs is None else "inputs are for a Program. Compare call.replace(...) for other arrays.",
+            None if checks.get("shapes") is None else "shapes are for a Program. Compare a call of each shape.",
             None if baseline is None else "baseline is for an ONNX model. A Call is judged against its own result().",
         )
         return [CallExaminer(subject)]
@@ -116,17 +48,18 @@ def examiners_for(
         raise ScatterError(f"Expected a Call or a Program, but got a {type(subject).__name__}. {hint}")
     from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
     from scatterlab.verdicts.onnx_examiner import OnnxExaminer
+    from scatterlab.verdicts.program_examiner import Checks
     from scatterlab.verdicts.torch_examiner import TorchExaminer
 
-    if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable | None):
+    if isinstance(inputs, Mapping | str) or not isinstance(inputs, Iterable | None):
         raise ScatterError("inputs must be a list of examples, even if there is only one: inputs=[example].")
     examiners: list[Examiner] = []
     for step in getattr(subject, "steps", [None]):
         program = step.program if step else subject
         kind: Any = OnnxExaminer if isinstance(program, OnnxProgram) else TorchExaminer
         # What the user adds is for a script's first model.
-        added = {} if examiners else {"inputs": list(inputs or ()), "baseline": baseline}
-        examiners.append(kind(program, step, rtol, atol, **added))
+        added = Checks(**checks, inputs=list(inputs or ()))
+        examiners.append(kind(program, step, Checks(added.rtol, added.atol) if examiners else added))
         examiners[-1].source = next((each for each in examiners if step and each.step is step.source), None)
     return examiners
 
@@ -143,42 +76,41 @@ def take_route(planned: Planned, diagnose: bool = True) -> Row:
     with within(limits.row_seconds) as limit, waiting_for(str(route)):
         try:
             row = replace(attempt(examiner, route), _asked=asked)
-            limit.blames = False
             is_own_refusal = replace(row, _asked=who_asked(examiner, route))._is_refusal
             if diagnose and (row.verdict in FAULTS or is_own_refusal) and not examiner.problems:
-                row = stages.diagnose(row)
-                row = _with_culprit(row)
+                row = stages.diagnose(examiner, row)
+                row = _with_culprit(examiner, row)
             lacks_provider = row.verdict == Verdict.UNAVAILABLE and row._judgement.phase is None
             if lacks_provider and route.exports and route.provider.name in forecasts.TARGETS:
-                return _with_forecast(row)
+                return _with_forecast(examiner, row)
         except OutOfTime:
             spent = f"This row's {limit.seconds:g} s ran out"
             if row is None:
-                return Row(examiner, route, unjudged(f"{spent} before it was judged."), _asked=asked)
+                return Row(examiner.about, route, unjudged(f"{spent} before it was judged."), _asked=asked)
             row = replace(row, _judgement=row._judgement.with_note(f"{spent} before its cause was found."))
     if row.verdict == Verdict.FALLBACK:
         return _with_why_it_moved(row)
     return _with_known_causes(row) if diagnose and row.verdict in REPORTABLE else row
 
 
-def _with_culprit(row: Row) -> Row:
+def _with_culprit(examiner: Examiner, row: Row) -> Row:
     """A Program that gave no answer cannot be observed inside, so try its scatters one by one."""
-    calls, judgement = row._examiner.calls, row._judgement
+    calls, judgement = examiner.calls, row._judgement
     # Compiling each scatter alone takes too long to do unasked.
     if not calls or judgement.culprit is not None or judgement.settled or runtime_of(row.settings).compile_options:
         return row
-    alone = isolate(row)
+    alone = isolate(examiner, row)
     if alone is None or (culprit := alone._judgement.culprit) is None:
         remark = "No scatter fails in this way on its own, so the fault lies elsewhere or needs its context."
         return replace(row, _judgement=judgement.with_note(remark))
-    remark = f"The first scatter that fails in this way on its own is at {alone._examiner.subject.origin}."
+    remark = f"The first scatter that fails in this way on its own is at {call_of(alone).origin}."
     return replace(row, _judgement=replace(judgement, culprit=culprit).with_note(remark))
 
 
-def _with_forecast(row: Row) -> Row:
+def _with_forecast(examiner: Examiner, row: Row) -> Row:
     """The verdict stays `unavailable`, since a forecast is no run."""
     try:
-        model = row._examiner.export(row.route.request).proto
+        model = examiner.export(row.route.request)
     except ScatterError:
         return row
     # TensorRT's table goes by TensorRT's own releases, and a provider's release is ONNX Runtime's.
@@ -190,12 +122,15 @@ def _with_forecast(row: Row) -> Row:
 def _with_why_it_moved(row: Row) -> Row:
     """A runtime does not say why it declines a node, but its sources do."""
     is_known = row.exported is not None and row.provider in forecasts.TARGETS and row.provider != "tensorrt"
-    scatters = forecasts.scatters_of(row.exported.proto) if row.exported and is_known else ()
+    scatters = forecasts.scatters_of(row.exported) if row.exported and is_known else ()
     found = (forecasts.forecast(row.provider, each, row.settings.release) for each in scatters)
     reasons = dict.fromkeys(each.reason for each in found if each.outcome == "falls back")
     usual = f"{row.provider} declined it, which mostly means that it has no kernel for this dtype, opset or reduction."
     why = f"By the runtime's sources: {' '.join(reasons)}" if reasons else usual
-    return replace(row, _judgement=replace(row._judgement, detail=f"{row._judgement.detail} {why}"))
+    judgement = row._judgement
+    return replace(
+        row, _judgement=replace(judgement, detail=f"{judgement.detail} {why}", reason=f"{judgement.reason} {why}")
+    )
 
 
 def _with_known_causes(row: Row) -> Row:

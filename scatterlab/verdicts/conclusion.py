@@ -63,17 +63,17 @@ def _untested_in(counted: list[Row], failing: list[Row]) -> list[str]:
     for row in counted:
         reasons += row._judgement.untested
         if row.verdict == Verdict.FALLBACK or _is_missed(row):
-            reasons.append(row._judgement.detail.rpartition("\n")[2] if row.verdict.is_right else _first_line(row))
+            reasons.append(row._judgement.reason)
     # A refusal on a default route is only information, as long as some other route did give an answer.
     questions: dict[Any, list[Row]] = {}
     for row in counted:
         request = row.route.request if row.route.exports and Asked.EXPORT in row._asked else None
-        questions.setdefault((row._examiner, request), []).append(row)
+        questions.setdefault((row._about, request), []).append(row)
     for answers in questions.values():
         if not any(row.verdict.is_right or row in failing or row._judgement.untested for row in answers):
             row = answers[0]
             if not _is_missed(row):
-                reasons.append(f"No route gave an answer for {_name(row)}. On {row.route}: {_first_line(row)}")
+                reasons.append(f"No route gave an answer for {_name(row)}. On {row.route}: {row._judgement.reason}")
     return reasons
 
 
@@ -83,33 +83,38 @@ def _is_missed(row: Row) -> bool:
     return row.verdict == Verdict.UNAVAILABLE and is_named
 
 
-def _first_line(row: Row) -> str:
-    return row._judgement.detail.partition("\n")[0]
-
-
 def _name(row: Row) -> str:
-    return row.step or (
-        row._examiner.name if row._examiner.calls or not row._examiner.has_exporter else f"this {row._examiner.name}"
-    )
+    about = row._about
+    return about.step or (f"this {about.name}" if about.call else about.name)
 
 
 def _failure(row: Row) -> str:
+    about, judgement = row._about, row._judgement
     if row.verdict == Verdict.INVALID:
-        return f"{_name(row)} is invalid, so no answer is right: {_as_clause(row._examiner.problems[0])}"
-    when = " for other inputs" if row.inputs else ""
+        return f"{_name(row)} is invalid, so no answer is right: {_as_clause(about.problems[0])}"
+    outcome = OUTCOMES[row.verdict]
+    if row.verdict == Verdict.WRONG and about.call is None:
+        outcome = OUTCOMES[Verdict.ERROR] if judgement.reason else f"{outcome} against {about.baseline}"
+    when = " on generated inputs" if about.has_generated_inputs else ""
+    if inputs := judgement.inputs:
+        when = f" for other inputs, made up with {inputs.name}" if inputs.is_made_up else f" for {inputs.name}"
     cause = f", because of {STAGE_MEANINGS[row.stage]}" if row.stage else ""
     route = f" ({row.route})" if row.route.exports or not row.step else ""
-    return f"{_name(row)} {OUTCOMES[row.verdict]}{when}{route}{cause}"
+    return f"{_name(row)} {outcome}{when}{route}{cause}"
 
 
 def _success(counted: list[Row], rows: Sequence[Row]) -> str:
-    right = sum(row.verdict in PASSES for row in counted)
-    if right == len(counted) == 1:
-        sentence = f"{_name(counted[0])} is right ({counted[0].route})"
-    elif right == len(counted):
-        sentence = f"all {right} routes ran, and are right"
+    passed = [row for row in counted if row.verdict in PASSES]
+    # A Call has one exact answer. A Program is right only as far as its reference is.
+    references = " and with ".join(dict.fromkeys(row._about.baseline for row in passed if row._about.call is None))
+    references += " on generated inputs" if any(row._about.has_generated_inputs for row in passed) else ""
+    one, many = (f"agrees with {references}", f"agree with {references}") if references else ("is right", "are right")
+    if len(passed) == len(counted) == 1:
+        sentence = f"{_name(counted[0])} {one} ({counted[0].route})"
+    elif len(passed) == len(counted):
+        sentence = f"all {len(passed)} routes ran, and {many}"
     else:
-        sentence = f"{right} of {len(counted)} routes ran and are right, and the others do not take it"
+        sentence = f"{len(passed)} of {len(counted)} routes ran and {many}, and the others do not take it"
     others = [row for row in rows if row.verdict.is_failure]
     return sentence + (f", but a route that the script did not take fails ({others[0].route})" if others else "")
 

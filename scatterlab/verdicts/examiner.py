@@ -22,6 +22,7 @@ from scatterlab.providers import running
 from scatterlab.providers.provider import Provider, as_provider, runtime_of
 from scatterlab.verdicts.judge import MATCH, Judge, Judgement, worst
 from scatterlab.verdicts.route import Route, checked_route
+from scatterlab.verdicts.row import About
 from scatterlab.verdicts.verdict import Asked, Verdict
 
 if TYPE_CHECKING:
@@ -65,10 +66,19 @@ class Examiner(abc.ABC):
     step: Step | None = None
     #: For a model that a script changed, the examiner of the export that it came from.
     source: Examiner | None = None
+    #: Whether the subject was given no values for some of its inputs.
+    has_generated_inputs = False
 
     def __init__(self, subject: Any) -> None:
         self.subject = subject
         self._exports: dict[Any, Exported | RouteError] = {}
+
+    @cached_property
+    def about(self) -> About:
+        key, step = self.subject if isinstance(self.subject, Call) else self.subject._key, self.step
+        numbers = tuple(step.numbers if step else range(len(self.calls)))
+        name = step.name if step else None
+        return About(self.name, self.baseline, tuple(self.problems), key, name, numbers, self.has_generated_inputs)
 
     @abc.abstractmethod
     def examine(self, exported: Exported, route: Route) -> Judgement: ...
@@ -84,6 +94,13 @@ class Examiner(abc.ABC):
     def own_routes(self) -> dict[Route, Asked]:
         """The routes that a script itself took with the subject."""
         return {}
+
+    def export_branches(self, route: Route) -> tuple[list[str], Examiner | None]:
+        """The lines at which a model asks whether it is on this route, and its examiner when it is told that it is.
+
+        There is no such examiner if the model then raises.
+        """
+        return [], None
 
     def suited_to(self, route: Route) -> Examiner:
         """The examiner of the same subject under the route's release of torch, which may run it differently."""

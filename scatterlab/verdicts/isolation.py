@@ -10,7 +10,7 @@ from scatterlab.calls.arguments import map_arrays
 from scatterlab.calls.call import Call, definition_of
 from scatterlab.exporters import own
 from scatterlab.verdicts.attempts import attempt
-from scatterlab.verdicts.examiner import CallExaminer
+from scatterlab.verdicts.examiner import CallExaminer, Examiner
 from scatterlab.verdicts.route import Route, checked_route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage
@@ -18,12 +18,12 @@ from scatterlab.verdicts.verdict import Stage
 _MAX_ISOLATED = 8
 
 
-def isolate(failure: Row) -> Row | None:
+def isolate(examiner: Examiner, failure: Row) -> Row | None:
     """The row of a Call that fails alone as this row does. Its judgement's `culprit` is that Call's number."""
-    if isinstance(failure._examiner, CallExaminer):
+    if failure._about.call is not None:
         return failure
     judgement, in_export = failure._judgement, failure._judgement.phase == Stage.EXPORT
-    calls = (judgement.example or failure._examiner).calls
+    calls = judgement.inputs.example.calls if judgement.inputs else examiner.calls
     seen: list[Any] = []
     for number in range(len(calls)) if judgement.culprit is None else [judgement.culprit]:
         # Layers repeat, and so do their scatters.
@@ -40,6 +40,12 @@ def isolate(failure: Row) -> Row | None:
             if row.verdict == failure.verdict and (row._judgement.phase == Stage.EXPORT) == in_export:
                 return replace(row, _judgement=replace(row._judgement, culprit=number))
     return None
+
+
+def call_of(row: Row) -> Call:
+    """For a row that is known to be about a Call."""
+    assert row._about.call is not None
+    return row._about.call
 
 
 def form_of(call: Call) -> tuple[str, dict[str, Any]]:

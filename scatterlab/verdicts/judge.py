@@ -28,6 +28,15 @@ _MAX_CELLS, _MAX_WRITES, _MAX_PAIRS = 3, 4, 5
 
 
 @dataclass(frozen=True, eq=False)
+class OtherInputs:
+    """The inputs that a Program went wrong on, where those are not its own."""
+
+    name: str
+    example: Example
+    is_made_up: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Judgement:
     """A verdict with its evidence. `detail` is for people, and no code reads it."""
 
@@ -52,8 +61,12 @@ class Judgement:
     failures: int = 0
     #: Why some part of the answer was not tested.
     untested: tuple[str, ...] = ()
-    #: In a Program, the other inputs that it went wrong on. None if those were its own.
-    example: Example | None = None
+    inputs: OtherInputs | None = None
+    #: If there is no answer, or it came from another provider, the one line that says why.
+    reason: str = ""
+    #: In a Program, the shapes of the inputs that were tried, and what a reader should know of the comparison.
+    shapes: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     @property
     def is_right(self) -> bool:
@@ -71,24 +84,28 @@ class Judgement:
     def with_note(self, text: str | None) -> Judgement:
         return replace(self, detail="\n".join(filter(None, (self.detail, text))))
 
-    def with_untested(self, *reasons: str) -> Judgement:
-        return replace(self, untested=tuple(dict.fromkeys([*self.untested, *reasons]))) if reasons else self
+    def with_untested(self, *reasons: str, first: bool = False) -> Judgement:
+        """The first reason is the one that a report's first line gives."""
+        ordered = (*reasons, *self.untested) if first else (*self.untested, *reasons)
+        return replace(self, untested=tuple(dict.fromkeys(ordered))) if reasons else self
 
 
 MATCH = Judgement(Verdict.MATCH)
 
 
 def worst(*judgements: Judgement) -> Judgement:
-    """The first of the most serious, with whatever any of them left untested."""
+    """The first of the most serious, with whatever any of them left untested or remarked on."""
 
     def seriousness(each: Judgement) -> tuple[bool, ...]:
         return each.is_failure, not each.is_right, each.verdict == Verdict.ALLOWED, not each.exact, bool(each.detail)
 
-    return max(judgements, key=seriousness).with_untested(*(reason for each in judgements for reason in each.untested))
+    chosen = max(judgements, key=seriousness).with_untested(*(each for one in judgements for each in one.untested))
+    remarks = tuple(dict.fromkeys(each for one in judgements for each in one.remarks))
+    return replace(chosen, remarks=remarks) if remarks else chosen
 
 
 def unjudged(reason: str) -> Judgement:
-    return Judgement(Verdict.UNJUDGED, reason, exact=False, untested=(reason,))
+    return Judgement(Verdict.UNJUDGED, reason, exact=False, untested=(reason,), reason=reason)
 
 
 def wrong_values(detail: str, cells: np.ndarray, found: np.ndarray, expected: np.ndarray) -> Judgement:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from scatterlab.errors import refuse
 from scatterlab.exporters.export import exporter_problem
-from scatterlab.exporters.exporter import OPSETS
+from scatterlab.graphs.protos import OPSETS
 from scatterlab.providers.discovery import status_of, usual_providers
 from scatterlab.providers.provider import Provider
 from scatterlab.verdicts.examiner import Examiner

@@ -1,25 +1,39 @@
-"""What judging a Program takes, whether it is torch's or ONNX's: exact scatters, and outputs within a tolerance."""
+"""What judging a Program takes, whether it is torch's or ONNX's."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from scatterlab.calls.call import Call, writes_of
-from scatterlab.dtypes import HALVES
-from scatterlab.errors import RouteError, UnavailableError, refuse
+from scatterlab.errors import RouteError, refuse
+from scatterlab.kernels.tolerance import Tolerance
 from scatterlab.programs.program import Example, Program
 from scatterlab.programs.scripts.script_program import Step
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.verdicts.examiner import CallExaminer, Examiner
-from scatterlab.verdicts.judge import MATCH, Judge, Judgement, worst
+from scatterlab.verdicts.judge import Judge, Judgement, worst
 from scatterlab.verdicts.route import Route
-from scatterlab.verdicts.tolerance import Tolerance
 from scatterlab.verdicts.verdict import Verdict
 
-_MAX_LISTED = 16
+OTHER_DRAWS = "The model draws random numbers that cannot be given to both sides, so its outputs are not judged."
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What a user adds to the comparison of a Program. `compare` describes each."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    inputs: Sequence[Any] = ()
+    baseline: Any = None
+    shapes: Any = None
+
+    def __post_init__(self) -> None:
+        given = {"rtol": self.rtol, "atol": self.atol}
+        refuse(*(f"{name} is {value}, but cannot be negative." for name, value in given.items() if value and value < 0))
 
 
 class ProgramExaminer(Examiner):
@@ -27,14 +41,12 @@ class ProgramExaminer(Examiner):
     #: The Program's own inputs, with the outputs that they should give.
     example: Example
 
-    def __init__(self, subject: Program, step: Step | None, dtypes: list[str], rtol: Any, atol: Any) -> None:
+    def __init__(self, subject: Program, step: Step | None, checks: Checks) -> None:
         super().__init__(subject)
         self.name, self.problems, self.calls, self.step = subject.name, subject.problems, subject.calls, step
-        refuse(*(f"{n} is {v}, but cannot be negative." for n, v in (("rtol", rtol), ("atol", atol)) if v and v < 0))
-        self.tolerance, self.has_halves = Tolerance.of(dtypes, rtol, atol), not set(HALVES).isdisjoint(dtypes)
+        self.checks, self.tolerance = checks, Tolerance(checks.rtol, checks.atol)
         # A race gives one scatter many answers in a row.
         self._judge_of = functools.lru_cache(maxsize=1)(Judge)
-        self._remarks: dict[str, None] = {}
 
     def notes(self) -> list[str]:
         undefined = dict.fromkeys(
@@ -49,7 +61,7 @@ class ProgramExaminer(Examiner):
             and "src" in call.arrays
             and 0 < call.arrays["index"].size < call.arrays["src"].size
         )
-        return [*self.subject.notes, *self.problems, *undefined, *surplus, *self._remarks]
+        return [*self.subject.notes, *self.problems, *undefined, *surplus]
 
     def examine_directly(self, route: Route) -> Judgement:
         """Each scatter on its own, since these providers run nothing else."""
@@ -70,39 +82,6 @@ class ProgramExaminer(Examiner):
             detail = f"The first scatter to go wrong is at {origin}.\n{judgement.detail}"
             return replace(judgement, detail=detail, culprit=number)
         return replace(judgement, detail=f"At {origin}: {judgement.detail}" if judgement.detail else "")
-
-    def combined(self, whole: Judgement, scatters: Judgement, *, outputs_judged: bool) -> Judgement:
-        """The verdict on the outputs together with the verdict on the scatters."""
-        failures = max(whole.failures, scatters.failures)
-        if scatters.is_failure:
-            hidden = whole.verdict == Verdict.MATCH and outputs_judged
-            outputs = "The outputs are still within the tolerance." if hidden else whole.detail
-            return replace(scatters, run=whole.run, failures=failures).with_note(outputs)
-        if whole.is_failure:
-            remark = "Every scatter is right on the inputs that it got, so the fault lies elsewhere."
-            return replace(whole, settled=True).with_note(remark)
-        return replace(worst(scatters, whole), run=whole.run)
-
-
-def judge_other_inputs(what: str, example: Example, judge: Any) -> Judgement:
-    """`judge()` judges this example. A failure, and a raised error too, then says which inputs it was for."""
-    small = {name: array.tolist() for name, array in example.feeds.items() if array.size <= _MAX_LISTED}
-    listed = f"Inputs: {small}" if small else None
-    try:
-        judgement = judge()
-    except UnavailableError:
-        raise
-    except RouteError as error:
-        error.args = error.problems = (
-            f"It is right for the example, but not for {what}: {error}",
-            *filter(None, [listed]),
-        )
-        error.example = example
-        raise
-    if not judgement.is_failure:
-        return replace(MATCH if judgement.is_right else judgement, untested=judgement.untested)
-    detail = f"It is right for the example, but not for {what}. {judgement.detail}"
-    return replace(judgement, detail=detail, example=example).with_note(listed)
 
 
 def can_vary(calls: Iterable[Call], provider: Provider) -> bool:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import html
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from scatterlab.calls.call import Call
 from scatterlab.exporters.exported import Exported
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import Run, release_run
@@ -16,17 +17,35 @@ from scatterlab.verdicts.judge import Judgement
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.verdict import Asked, Stage, Verdict
 
-if TYPE_CHECKING:
-    from scatterlab.verdicts.examiner import Examiner
-
 HEADER = ("exporter", "opset", "provider", "verdict", "stage", "session ms", "run ms", "transfer ms")
+
+
+@dataclass(frozen=True, eq=False)
+class About:
+    """What the rows of one subject, or of one step of a script, have in common."""
+
+    name: str
+    #: What its answers were judged against.
+    baseline: str
+    problems: tuple[str, ...]
+    #: The subject itself if it is a Call, and otherwise a text that no other Program has.
+    key: Call | str
+    #: The name of a script's step.
+    step: str | None
+    #: For each scatter inside it, the number that it has in the whole Program.
+    numbers: tuple[int, ...]
+    has_generated_inputs: bool
+
+    @property
+    def call(self) -> Call | None:
+        return self.key if isinstance(self.key, Call) else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Row:
     """The verdict on one route, with its evidence."""
 
-    _examiner: Examiner
+    _about: About
     route: Route
     _judgement: Judgement
     exported: Exported | None = None
@@ -39,12 +58,12 @@ class Row:
     @property
     def step(self) -> str | None:
         """In a script, what this row is about, such as "the export at line 12"."""
-        return self._examiner.step.name if self._examiner.step else None
+        return self._about.step
 
     @property
     def inputs(self) -> dict[str, np.ndarray] | None:
         """The inputs that a Program went wrong on, if those are not its own."""
-        return self._judgement.example.feeds if self._judgement.example else None
+        return self._judgement.inputs.example.feeds if self._judgement.inputs else None
 
     @property
     def _is_refusal(self) -> bool:
@@ -88,7 +107,7 @@ class Row:
     @property
     def wrong_cells(self) -> np.ndarray:
         """One row of coordinates for each wrong cell. In a Program, they are those of `culprit`, or of an output."""
-        return self._judgement.wrong_cells[: 0 if self._judgement.example else None]
+        return self._judgement.wrong_cells[: 0 if self._judgement.inputs else None]
 
     @property
     def failures(self) -> int:
@@ -98,10 +117,13 @@ class Row:
     @property
     def culprit(self) -> int | None:
         """The number in `program.calls` of the first scatter that went wrong."""
-        culprit, step = self._judgement.culprit, self._examiner.step
-        if culprit is None or culprit >= len(self._examiner.calls):
-            return None
-        return step.numbers[culprit] if step else culprit
+        culprit, numbers = self._judgement.culprit, self._about.numbers
+        return numbers[culprit] if culprit is not None and culprit < len(numbers) else None
+
+    @property
+    def shapes(self) -> list[str]:
+        """For a Program, the shapes of each set of inputs that was tried."""
+        return list(self._judgement.shapes)
 
     @property
     def detail(self) -> str:
@@ -111,6 +133,11 @@ class Row:
         if self.experiments:
             lines.append(f"Tried {'; '.join(f'{change}: {verdict}' for change, verdict in self.experiments.items())}.")
         return "\n".join(filter(None, lines))
+
+    @property
+    def _headline(self) -> str:
+        """Why there is no answer, or else how the evidence begins."""
+        return self._judgement.reason or self._judgement.detail.partition("\n")[0]
 
     @property
     def _is_partly_untested(self) -> bool:
@@ -138,6 +165,7 @@ class Row:
         fixed = ("exporter", "opset", "provider", "verdict", "stage", "detail", "failures", "repeats", "culprit")
         return {name: getattr(self, name) for name in fixed} | {
             "step": self.step,
+            "shapes": self.shapes,
             "counts": Asked.EXTRA not in self._asked,
             "label": self.route.labels[1],
             "release": self.release,

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import onnx
 
+from scatterlab.errors import ScatterError
 from scatterlab.exporters import own
 from scatterlab.exporters.export import exporter_named
 from scatterlab.graphs.weights import sendable
 from scatterlab.providers.provider import kind_of, runtime_of
 from scatterlab.verdicts.attempts import attempt
+from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.route import SECOND_RUNTIME, Route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage, Verdict
@@ -21,12 +23,14 @@ _RUNS_PER_FAILURE = 8
 _MAX_RUNS = 2000
 
 
-def diagnose(failure: Row) -> Row:
+def diagnose(examiner: Examiner, failure: Row) -> Row:
     """The same row, with its stage and the experiments that showed it."""
-    examiner, phase, is_wrong = failure._examiner, failure._judgement.phase, failure.verdict == Verdict.WRONG
+    phase, is_wrong = failure._judgement.phase, failure.verdict == Verdict.WRONG
     runtime = runtime_of(failure.settings)
+    if own_doing := _by_its_own_branch(examiner, failure):
+        return own_doing
     may_race = is_wrong and runtime.stage == Stage.KERNEL
-    route, comes_and_goes = _with_enough_repeats(failure) if may_race else (failure.route, False)
+    route, comes_and_goes = _with_enough_repeats(examiner, failure) if may_race else (failure.route, False)
     provider, experiments = route.provider, {}
 
     def experiment(change: str, changed: Route) -> Row:
@@ -79,10 +83,34 @@ def diagnose(failure: Row) -> Row:
     return begins_at((Stage.KERNEL if is_wrong else phase) if second.is_right else None)
 
 
-def _with_enough_repeats(failure: Row) -> tuple[Route, bool]:
+def _by_its_own_branch(examiner: Examiner, failure: Row) -> Row | None:
+    """A model may ask torch whether it is being exported. The exporter then translates only what it is shown."""
+    route, compiles = failure.route, runtime_of(failure.settings).compile_options is not None
+    if not (examiner.goes_through_torch(route.exporter) or compiles):
+        return None
+    try:
+        places, told = examiner.suited_to(route).export_branches(route)
+    except ScatterError:
+        return None
+    if not places or (failure.verdict != Verdict.WRONG and told) or (told is None and failure.exported):
+        return None
+    experiment, verdict = "torch eager, told that it is being exported", Verdict.ERROR
+    if told is not None:
+        if exported := failure.exported:
+            told.remembered(route.request, lambda: exported)
+        with waiting_for("trying the model's own branch"):
+            verdict = attempt(told, route).verdict
+        if not verdict.is_right:
+            return None
+    remark = f"The model asks at {' and at '.join(places[:3])} whether it is being exported, and then does otherwise."
+    judgement = replace(failure._judgement, settled=True).with_note(remark)
+    return replace(failure, _judgement=judgement, stage=Stage.MODEL, experiments={experiment: verdict})
+
+
+def _with_enough_repeats(examiner: Examiner, failure: Row) -> tuple[Route, bool]:
     """The route with enough repeats to show the failure, and whether the failure comes and goes."""
     if failure.repeats < _RUNS_PER_FAILURE:
-        failure = attempt(failure._examiner, replace(failure.route, repeats=_RUNS_PER_FAILURE))
+        failure = attempt(examiner, replace(failure.route, repeats=_RUNS_PER_FAILURE))
     if failure.failures >= failure.repeats:
         return failure.route, False
     needed = min(_RUNS_PER_FAILURE * failure.repeats // max(failure.failures, 1), _MAX_RUNS)

@@ -1,3 +1,3 @@
 """An older name for `scatterlab.timing`, kept so that programs that import it still work."""
 
-from scatterlab.timing import *
+from scatterlab.timing import *  # noqa: F403

@@ -75,6 +75,7 @@ class Asked(enum.Flag):
 
 
 class Stage(Word):
+    MODEL = "model"
     EXPORT = "export"
     OPTIMIZE = "optimize"
     SESSION = "session"
@@ -85,6 +86,7 @@ class Stage(Word):
 
 
 STAGE_MEANINGS = {
+    Stage.MODEL: "a branch that the model itself takes only when it is exported or compiled",
     Stage.EXPORT: "the exporter's lowering",
     Stage.OPTIMIZE: "the exporter's optimizer",
     Stage.SESSION: "the runtime's loading and graph optimization",

@@ -61,7 +61,7 @@ class AuditPane(Pane):
         setattr(self, checked("setting", name, ("target", "avoids_all")), value)
 
     def _on_rewrite(self) -> None:
-        from scatterlab.rewriting.rewrite import rewrite
+        from scatterlab.api.rewriting import rewrite
 
         model, target, avoid = self._model, self.target, list(SCATTER_BUILDERS) if self.avoids_all else []
 

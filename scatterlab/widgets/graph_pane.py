@@ -14,9 +14,9 @@ import traitlets
 from scatterlab.editor.array_windows import Window, array_view
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTER_NAMES, EXPORTERS
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.frontend.bundle import bundle
 from scatterlab.frontend.netron import netron_package
+from scatterlab.graphs.protos import OPSETS
 from scatterlab.programs.onnx_models.model_files import bundle_bytes
 from scatterlab.providers.provider import PROVIDER_NAMES, Provider, runtime_of
 from scatterlab.providers.running import execute_with_values, run
@@ -213,7 +213,7 @@ def _export_and_run(subject: Any, choices: dict[str, Any], provider: str, row: A
     try:
         # The graph is drawn even for a provider that has no use for it.
         request = examiner.route(**choices, provider="cpu").request
-        is_judged = row and row.exported and (row._examiner.subject, row.route.request) == (subject, request)
+        is_judged = row and row.exported and (row._about.key, row.route.request) == (examiner.about.key, request)
         side.exported = row.exported if is_judged else examiner.export(request)
         side.drawn = _without_weights(side.exported)
         side.digest = hashlib.sha256(side.exported.proto.SerializeToString()).hexdigest()[:16]

@@ -123,7 +123,7 @@ class ReleasePane(Pane, HasRoute):
             self.provider = provider.label
 
     def _on_reproduce(self) -> None:
-        from scatterlab.reproducing.as_reported import reproduce
+        from scatterlab.api.as_reported import reproduce
 
         subject = self.subject
 

@@ -9,7 +9,7 @@ import traitlets
 
 from scatterlab.errors import ScatterError, refuse
 from scatterlab.exporters.export import EXPORTER_NAMES, exporter_problem
-from scatterlab.exporters.exporter import OPSETS
+from scatterlab.graphs.protos import OPSETS
 from scatterlab.providers.provider import Provider
 from scatterlab.verdicts.comparison import examiner_for, examiners_for
 from scatterlab.verdicts.examiner import Examiner

@@ -8,13 +8,14 @@ from scatterlab.editor.array_windows import exact_text
 from scatterlab.markup import shortened
 from scatterlab.providers.discovery import require
 from scatterlab.providers.provider import runtime_of
+from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Stage
 
 _LONGEST_SENTENCE, _MAX_EVIDENCE = 320, 2000
 
 
-def row_details(row: Row) -> dict[str, Any]:
+def row_details(examiner: Examiner, row: Row) -> dict[str, Any]:
     judgement = row._judgement
     first, _, rest = judgement.detail.partition("\n")
     sentence = shortened(first, _LONGEST_SENTENCE)
@@ -23,11 +24,11 @@ def row_details(row: Row) -> dict[str, Any]:
         "verdict": row.verdict,
         "stage": row.stage,
         "sentence": sentence,
-        "path": _path(row),
+        "path": _path(examiner, row),
         "cells": [{"position": cell, "found": exact_text(a), "expected": exact_text(b)} for cell, (a, b) in pairs],
         "cellCount": len(judgement.wrong_cells),
         # Otherwise they are cells of a model's output, or of other inputs, which the Lab does not show.
-        "cellsAreShown": len(row.wrong_cells) > 0 and (row.culprit is not None or not row._examiner.calls),
+        "cellsAreShown": len(row.wrong_cells) > 0 and (row.culprit is not None or not examiner.calls),
         "runs": f"{row.failures:,} of {row.repeats:,} runs failed." if row.failures and row.repeats > 1 else None,
         "evidence": (rest if sentence == first else judgement.detail)[:_MAX_EVIDENCE],
         "experiments": list(row.experiments.items()),
@@ -36,13 +37,13 @@ def row_details(row: Row) -> dict[str, Any]:
     }
 
 
-def _path(row: Row) -> list[tuple[Stage | None, str]]:
+def _path(examiner: Examiner, row: Row) -> list[tuple[Stage | None, str]]:
     """What the subject goes through on this route, each with the stage that a fault there is given."""
-    route, examiner = row.route, row._examiner
+    route, start = row.route, Stage.MODEL if row.stage == Stage.MODEL else None
     if not route.exports:
         stage = Stage(runtime_of(route.provider).stage)
-        return [(None, "torch" if examiner.is_torch else "call"), (stage, stage)]
-    path: list[tuple[Stage | None, str]] = [(None, "torch" if examiner.is_torch else "model")]
+        return [(start, "torch" if examiner.is_torch else "call"), (stage, stage)]
+    path: list[tuple[Stage | None, str]] = [(start, "torch" if examiner.is_torch else "model")]
     if route.exporter:
         path.append((Stage.EXPORT, "exporter"))
     if examiner.goes_through_torch(route.exporter):

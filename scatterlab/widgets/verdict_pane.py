@@ -7,10 +7,11 @@ from typing import Any
 
 import traitlets
 
+from scatterlab.api.report import Report
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTER_NAMES, exporter_named
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.frontend.bundle import bundle
+from scatterlab.graphs.protos import OPSETS
 from scatterlab.markup import html_table, shortened
 from scatterlab.providers.discovery import usual_providers
 from scatterlab.providers.provider import PROVIDER_NAMES
@@ -18,7 +19,6 @@ from scatterlab.reproducing.shrinking import shrink
 from scatterlab.verdicts.comparison import examiners_for, notes_of, take_route
 from scatterlab.verdicts.conclusion import Concluded, conclude
 from scatterlab.verdicts.planning import Planned, routes_for, who_asked
-from scatterlab.verdicts.report import Report
 from scatterlab.verdicts.route import Route, releases_on
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import REPORTABLE, Asked
@@ -126,17 +126,19 @@ class VerdictPane(Pane, HasRoute):
     def _add(self, planned: Planned, row: Row) -> None:
         self._rows[planned] = row
         # A Program's own notes stand beside its list of scatters.
-        self._notes = [note for note in self._examiner.notes() if note not in getattr(self.subject, "notes", ())]
+        remarks = (remark for each in self._rows.values() for remark in each._judgement.remarks)
+        notes = dict.fromkeys([*self._examiner.notes(), *remarks])
+        self._notes = [note for note in notes if note not in getattr(self.subject, "notes", ())]
         self._draw()
-        if self._seeks_failure and planned.route in row._examiner.own_routes() and row in self._concluded().failing:
-            self._open_on(row)
+        if self._seeks_failure and planned.route in planned.examiner.own_routes() and row in self._concluded().failing:
+            self._open_on(planned, row)
 
-    def _open_on(self, failure: Row) -> None:
+    def _open_on(self, planned: Planned, failure: Row) -> None:
         """A report opens on what failed in it, unless the user has already chosen an entry."""
         self._seeks_failure = False
         exporter, opset, _ = usual_route(self.subject, self.step)
         if (self.exporter, self.opset) == (exporter or self.exporter, opset):
-            self.step = self._examiners.index(failure._examiner)
+            self.step = self._examiners.index(planned.examiner)
             self._on_select(failure.exporter, failure.opset, failure.provider)
 
     def _judged_rows(self) -> list[Row]:
@@ -163,7 +165,7 @@ class VerdictPane(Pane, HasRoute):
             axes={name: self._axis(name) for name in AXES},
             repeats=self.repeats,
             selected=self._entry(self._selected.route),
-            row=row and row_details(row),
+            row=row and row_details(self._examiner, row),
             reportable=bool(row and row.verdict in REPORTABLE),
             notes=self._notes,
             handed=self._handed.get(self._selected) or next(reversed(self._handed.values()), None),
@@ -212,10 +214,10 @@ class VerdictPane(Pane, HasRoute):
         row = self._failure()
         options = {"exporter": row.exporter, "opset": row.opset or 18, "dynamic": self.dynamic, "repeats": self.repeats}
 
-        route = self.exporter, self.opset, self.provider
+        route, subject = (self.exporter, self.opset, self.provider), self._examiner.subject
 
         def adopt(smallest: Any) -> None:
-            is_same = smallest == row._examiner.subject
+            is_same = smallest == subject
             self._show(busy=None, refusal="No smaller case was found that fails in this way." if is_same else None)
             if is_same:
                 return
@@ -223,14 +225,15 @@ class VerdictPane(Pane, HasRoute):
             self.exporter, self.opset, self.provider = route
 
         def work(job: Job) -> None:
-            job.publish(adopt, shrink(row._examiner.subject, provider=row.settings, **options))
+            job.publish(adopt, shrink(subject, provider=row.settings, **options))
 
         self._show(busy="Shrinking", refusal=None)
         self._handing.start(work)
 
     def _on_report(self) -> None:
         row = self._failure()
-        report = Report(self._judged_rows(), notes_of(self.subject, self._examiners), _subject=self.subject)
+        rows, examiners = self._judged_rows(), self._examiners
+        report = Report(rows, notes_of(self.subject, examiners, rows), _subject=self.subject, _examiners=examiners)
         planned = self._selected
 
         def adopt(markdown: str) -> None:
@@ -253,7 +256,7 @@ class VerdictPane(Pane, HasRoute):
         rows = [
             (
                 *self._entry(each.route),
-                *((row._outcome, shortened(row.detail.partition("\n")[0], 200)) if row else ("not run", "")),
+                *((row._outcome, shortened(row._headline, 200)) if row else ("not run", "")),
             )
             for each in self._everything
             for row in [self._rows.get(each)]

@@ -89,7 +89,8 @@ def answer(module: types.ModuleType, request: Request, channel: Channel, folder:
     try:
         os.chdir(folder)
         try:
-            value = getattr(module, request["function"])(**request["arguments"])
+            with getattr(module, "serving", contextlib.nullcontext)():
+                value = getattr(module, request["function"])(**request["arguments"])
         finally:
             # A script may have forked, and its copy must not answer too.
             if os.getpid() != own_process:

@@ -31,8 +31,6 @@ class OutOfTime(BaseException):
 class Budget:
     seconds: float
     deadline: float
-    #: Whether a request that has had most of the budget to itself counts as hung, like one past its own limit.
-    blames: bool = True
 
 
 budget: ContextVar[Budget | None] = ContextVar("budget", default=None)

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scatterlab.errors import CrashError, RouteError, UnavailableError
+from scatterlab.errors import CrashError, RouteError, TimeLimitError, UnavailableError
 from scatterlab.resource_limits import describe_bytes, limits
 from scatterlab.workers.cancellation import check_cancelled
 from scatterlab.workers.channel import GREETING, LOG_NAME, Channel, Request
@@ -122,8 +122,7 @@ class Worker:
             self.process.kill()
 
     def _wait(self, future: Future[Any], seconds: float) -> Any:
-        started, limit = time.monotonic(), budget.get()
-        deadline = started + seconds
+        deadline, limit = time.monotonic() + seconds, budget.get()
         while True:
             try:
                 reply = future.result(max(0, min(_POLL_SECONDS, deadline - time.monotonic())))
@@ -131,10 +130,11 @@ class Worker:
             except TimeoutError:
                 check_cancelled()
                 if time.monotonic() >= deadline:
-                    raise self._crash(f"ran out of time after {seconds:g} s (raise sl.limits.seconds)") from None
+                    self.stop()
+                    raise TimeLimitError(
+                        f"The worker ran out of time after {seconds:g} s (raise sl.limits.seconds)."
+                    ) from None
                 if limit and time.monotonic() >= limit.deadline:
-                    if limit.blames and limit.deadline - started > limit.seconds / 2:
-                        raise self._crash(f"ran out of time after {limit.seconds:g} s (raise the timeout)") from None
                     raise OutOfTime from None
                 self._check_resources()
             except (EOFError, OSError) as error:

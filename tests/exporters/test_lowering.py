@@ -9,9 +9,8 @@ from oracles import ONNX_OPERATIONS, TORCH_OPERATIONS, assert_same, opinfo_cases
 import scatterlab as sl
 from scatterlab.calls.sampling import random_call
 from scatterlab.dtypes import DTYPES, is_float
-from scatterlab.exporters.exporter import OPSETS
 from scatterlab.exporters.lowerings.table import lowest_opset
-from scatterlab.graphs.protos import declared_shape, nodes_in
+from scatterlab.graphs.protos import OPSETS, declared_shape, nodes_in
 from scatterlab.verdicts.judge import judge
 
 

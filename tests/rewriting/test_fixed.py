@@ -8,13 +8,12 @@ from patterns import FIXED, box_corners, diagonal, exported, fixed_case
 from rewriting.plain import EVERY_SCATTER, operators, plain_run
 
 import scatterlab as sl
-from scatterlab.exporters.editing import names_in, splice, tidied
 from scatterlab.exporters.protobuf import build_nodes
-from scatterlab.graphs.loading import open_model
-from scatterlab.graphs.protos import name_nodes
+from scatterlab.graphs.editing import names_in, normalize, splice
+from scatterlab.graphs.scopes import to_ir, to_proto
+from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.rewriting.assembling import STYLES
-from scatterlab.rewriting.chains import Builder, find_chains
-from scatterlab.rewriting.facts import facts_of
+from scatterlab.rewriting.chains import ChainBuilder, find_chains
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -91,15 +90,13 @@ def random_chain(seed):
 )
 def test_random_chains_of_writes_in_every_style(exporter, seed):
     old, feeds = exported(random_chain(seed), [torch.randn(2, 6, 5, 8)], exporter, [0] if seed % 3 else [])
-    name_nodes(old)
     for style in STYLES:
-        new = open_model(old)
-        chains, reasons = find_chains(*facts_of(new, ""))
+        normalize(model := to_ir(old))
+        chains, reasons = find_chains(ShapeInference(model), model.graph)
         assert not reasons
-        taken = names_in(new)
-        for nodes in [build_nodes(Builder(chain, style).results(), taken) for chain in chains]:
-            splice(new.graph, nodes)
-        new = tidied(new)
+        taken = names_in(model)
+        splice(model, [build_nodes(ChainBuilder(chain, style).results(), taken) for chain in chains])
+        new = to_proto(model)
         assert not operators(new) & set(EVERY_SCATTER)
         assert_same_at((1, 5) if seed % 3 else (2,), 0, old, new, feeds)
 

@@ -9,9 +9,10 @@ from rewriting.plain import EVERY_SCATTER, operators, plain_run
 
 import scatterlab as sl
 from scatterlab.calls.sampling import random_call, with_extreme_values
-from scatterlab.exporters.editing import attributes_of, scatters_in
 from scatterlab.exporters.lowerings.table import lowest_opset
 from scatterlab.graphs.protos import opset_of
+from scatterlab.graphs.scatters import attributes_of, scatters_in
+from scatterlab.graphs.scopes import to_ir
 from scatterlab.verdicts.judge import judge
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -94,9 +95,11 @@ def test_by_default_the_race_and_float16_are_mended_and_the_rest_stays():
 
 def test_a_target_gets_what_its_forecast_asks_for():
     old, _ = exported(lambda x, i: x.index_put((i,), x[:2] * 2), [torch.ones(4, 3), torch.tensor([3, 1])], "dynamo")
-    next(scatters_in(old)).attribute.append(onnx.helper.make_attribute("reduction", "none"))
+    next(node for node in old.graph.node if node.op_type.startswith("Scatter")).attribute.append(
+        onnx.helper.make_attribute("reduction", "none")
+    )
     new = sl.rewrite(old, target="tensorrt", release="10.1")
-    assert [attributes_of(node) for node in scatters_in(new.model)] == [{}]
+    assert [attributes_of(node) for node in scatters_in(to_ir(new.model))] == [{}]
     assert "Nothing ran on tensorrt" in new.report.notes[-1]
     integers = sl.export(ROWS.replace(data=ROWS.data.astype("int32"), updates=np.ones((3, 4), "int32"))).model
     # The other operator would run there, but with wrong values.

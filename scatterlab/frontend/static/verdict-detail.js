@@ -22,6 +22,7 @@ import { meaningOf } from "./verdict.js";
  */
 
 const STAGES = {
+  model: "It begins in a branch that the model itself takes only when it is exported or compiled.",
   export: "It begins in the exporter.",
   optimize: "It begins in the exporter's optimizer.",
   session: "It begins when the runtime loads and optimizes the graph.",

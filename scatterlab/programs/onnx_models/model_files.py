@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import re
 import tempfile
 import zipfile
@@ -15,9 +16,10 @@ import numpy as np
 import onnx
 from google.protobuf import text_format
 
-from scatterlab.errors import ScatterError
+from scatterlab.calls.arguments import array_from_list, from_tensor, is_tensor
+from scatterlab.errors import ScatterError, refuse
 from scatterlab.graphs.loading import open_model
-from scatterlab.graphs.protos import fed_inputs
+from scatterlab.graphs.protos import declared_dtype, fed_inputs
 from scatterlab.graphs.weights import data_files
 from scatterlab.programs.reports.text_files import TEXT_MODEL_SUFFIXES, is_model_text, read_json, read_text, reading
 from scatterlab.resource_limits import check_bytes
@@ -54,14 +56,10 @@ def read_model(path: Path, store: Path) -> onnx.ModelProto:
     return open_model(path, store=store) if _is_binary_model(path) else parse_model_text(path.name, read_text(path))
 
 
-def files_read(path: Path, feeds: Path | None) -> Iterator[Path]:
-    """A file, those that hold its inputs, and those that hold its weights if it is a model."""
-    yield path
-    if feeds and feeds.is_dir():
-        yield from (file for file in _files_in(feeds) if file.suffix.lower() in _FEED_SUFFIXES)
-    elif feeds:
-        yield feeds
-    if _is_binary_model(path):
+def files_read(path: Path) -> Iterator[Path]:
+    """A file, and those that hold its weights if it is a model. Of a folder, the files that may hold arrays."""
+    yield from (file for file in _files_in(path) if holds_arrays(file)) if path.is_dir() else [path]
+    if path.is_file() and _is_binary_model(path):
         yield from data_files(open_model(path, with_weights=False), path.parent)
 
 
@@ -129,6 +127,38 @@ def read_feeds(model: onnx.ModelProto, path: Path) -> dict[str, Any]:
     return feeds
 
 
+def holds_arrays(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in _FEED_SUFFIXES
+
+
+def read_outputs(model: onnx.ModelProto, saved: Any) -> dict[str, np.ndarray]:
+    """A model's expected outputs by name, from a dict, from a file of arrays, or from a folder of such files."""
+    label, entries = "The baseline", {entry.name: entry for entry in model.graph.output}
+    if isinstance(saved, str | os.PathLike):
+        label, path = Path(saved).name, Path(saved)
+        files = [each for each in _files_in(path) if holds_arrays(each)] if path.is_dir() else [path]
+        # A folder may hold the inputs too, as ONNX's own test cases do.
+        files = [each for each in files if not (path.is_dir() and _input_for(model, each.stem))]
+        saved = {key: array for file in reversed(files) for key, array in _arrays_in(file).items()}
+    refuse(None if isinstance(saved, Mapping) else "Saved outputs are a dict of arrays by name, or a file of them.")
+    names = {key: _name_among(list(entries), list(entries), str(key), "output|arr") for key in saved}
+    if len(entries) == len(saved) == 1:
+        names = dict(zip(saved, entries))
+    strays = [str(key) for key, name in names.items() if name is None and not _input_for(model, str(key))]
+    if strays or not any(names.values()):
+        held = ", ".join(strays or saved) or "nothing"
+        raise ScatterError(
+            f"{label} should hold the outputs {', '.join(entries)}, but holds {held}: "
+            "name each array after its output, or number them from output_0."
+        )
+    outputs = {}
+    for key, name in ((key, name) for key, name in names.items() if name):
+        value = from_tensor(saved[key]) if is_tensor(saved[key]) else saved[key]
+        is_array = isinstance(value, np.ndarray)
+        outputs[name] = value if is_array else array_from_list(name, value, "source", declared_dtype(entries[name]))
+    return outputs
+
+
 def _feeds_among(model: onnx.ModelProto, files: list[Path]) -> dict[str, Any]:
     """Expected outputs and unrelated files are passed over. Arrays that might be misnamed inputs are not."""
     feeds: dict[str, Any] = {}
@@ -187,15 +217,19 @@ def _arrays_perhaps_in(model: onnx.ModelProto, file: Path) -> dict[str, Any]:
 
 
 def _input_for(model: onnx.ModelProto, key: str) -> str | None:
+    names, fed = ([entry.name for entry in each] for each in (model.graph.input, fed_inputs(model)))
+    return _name_among(names, fed, key, "input|arr")
+
+
+def _name_among(names: list[str], numbered: list[str], key: str, prefixes: str) -> str | None:
     """By name, by the name as a file system lets it be spelled, or by position."""
-    names = [entry.name for entry in model.graph.input]
     if key in names:
         return key
     for name in names:
         if re.sub(r"\W", "_", name).lower() == re.sub(r"\W", "_", key).lower():
             return name
-    position, fed = re.fullmatch(r"(?:input|arr)_?(\d+)", key), fed_inputs(model)
-    return fed[int(position[1])].name if position and int(position[1]) < len(fed) else None
+    position = re.fullmatch(rf"(?:{prefixes})_?(\d+)", key)
+    return numbered[int(position[1])] if position and int(position[1]) < len(numbered) else None
 
 
 def _arrays_in(path: Path) -> dict[str, Any]:

@@ -35,8 +35,8 @@ class Journal:
     names: dict[str, Any]
     #: A file that holds the number of the call under way, for the parent to read if this process dies in it.
     trail: str
-    #: The call in which an earlier run died, and how it died.
-    crash: tuple[int, str] | None
+    #: The call in which an earlier run died or was stopped, and how it ended.
+    crash: tuple[int, Failed] | None
     #: The folder of the parent's Store, which takes the weights of large models.
     store: Path
     on_cpu: OnCpu = field(default_factory=OnCpu)
@@ -111,7 +111,7 @@ class Journal:
 
     def crash_ahead(self) -> Failed | None:
         """How the next real call ended an earlier run, if it did."""
-        return {"verdict": "crash", "message": self.crash[1]} if self.crash and self.crash[0] == self._calls else None
+        return self.crash[1] if self.crash and self.crash[0] == self._calls else None
 
     @contextlib.contextmanager
     def real_call(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from scatterlab.workers.serve import loading_for_good
 _forks = Forks()
 #: Exports of Calls run no code but ours and torch's, so they share one fork.
 _CALLS = "calls"
+serving = script_worker.serving
 
 
 def load() -> None:

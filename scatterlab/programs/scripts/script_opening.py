@@ -14,7 +14,7 @@ from typing import Any
 
 import onnx
 
-from scatterlab.errors import CrashError, ScatterError, UnavailableError
+from scatterlab.errors import CrashError, ScatterError, TimeLimitError, UnavailableError
 from scatterlab.exporters import dynamo
 from scatterlab.graphs.feeds import convert_feeds
 from scatterlab.graphs.weights import Store
@@ -77,16 +77,19 @@ class _Run:
         try:
             with waiting_for("running the script"):
                 return pool.call(self._role, "open_script", self._source | {"trail": str(trail)}, self.timeout)
-        except CrashError as error:
-            if error.from_outside and may_retry:
+        except (CrashError, TimeLimitError) as error:
+            if isinstance(error, CrashError) and error.from_outside and may_retry:
                 return self._open(trail, may_retry=False)
             number = trail.read_text(encoding="utf-8")
             if not number or self._source["crash"]:
                 raise
-            # It died in an export or a run. Next time it stops just short of that call, which then stands as a crash.
-            self._source["crash"] = int(number), str(error)  # type: ignore[assignment]
+            # It ended in an export or a run. Next time it stops just short of that call, which then stands as it ended.
+            self._source["crash"] = int(number), {"verdict": error.verdict, "message": str(error)}  # type: ignore[assignment]
             reply = self._open(trail)
-            reply["failures"].append(f"The script itself did not survive. {str(error).partition(' Its last')[0]}")
+            if isinstance(error, CrashError):
+                reply["failures"].append(f"The script itself did not survive. {str(error).partition(' Its last')[0]}")
+            else:
+                reply["untested"].append(f"The script was stopped. {error}")
             return reply
 
     def ask(self, number: int, method: str, arguments: dict[str, Any]) -> Any:

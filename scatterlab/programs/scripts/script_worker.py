@@ -36,17 +36,20 @@ from scatterlab.programs.scripts.watching_sessions import SessionWatcher
 from scatterlab.programs.torch_models.shipping import unpack
 from scatterlab.programs.torch_models.torch_model import TorchModel
 from scatterlab.programs.torch_models.watching import OnCpu
+from scatterlab.providers.runtimes import compile_cache
 
 #: The model of each step by its number, under the token of the one script or live module that this process is for.
 _models: dict[str, dict[int, TorchModel]] = {}
 
 
+serving = compile_cache.serving
+
+
 def load() -> None:
+    compile_cache.claim()
     torch_export.load()
     # This one names the line at which a trace froze a value.
     warnings.filterwarnings("always", "Converting a tensor", torch.jit.TracerWarning)
-    # Otherwise torch.compile starts a pool of processes that outlives the script.
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     # Every script starts with this call. The first one imports torch's compiler, which is quicker as the worker starts.
     torch.use_deterministic_algorithms(False)
 

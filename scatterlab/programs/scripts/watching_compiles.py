@@ -13,12 +13,12 @@ import numpy as np
 import torch
 import torch.fx
 
-from scatterlab.dtypes import is_float
+from scatterlab.kernels.tolerance import Tolerance
 from scatterlab.programs.messages import Compiled, Failed, StepReply
 from scatterlab.programs.places import calling_lines
 from scatterlab.programs.scripts.journal import Journal
 from scatterlab.programs.torch_models import older_torch
-from scatterlab.programs.torch_models.compiling import answers_of, failed_compile, paired, run_copy
+from scatterlab.programs.torch_models.compiling import answers_of, failed_compile, run_copy
 from scatterlab.programs.torch_models.torch_model import TorchModel
 from scatterlab.resource_limits import limits
 
@@ -147,8 +147,8 @@ class CompileWatcher:
             differing = 0
             for number, call in enumerate(calls):
                 call.held.on_cpu, call.held.compile_options = journal.on_cpu.was_needed, options
-                compared = self._compared(call)
-                differs = not _agrees(compared)
+                compared: Compiled = {"failed": call.failed} if call.failed else {"answers": call.answers}
+                differs = bool(call.failed) or not _agrees(call)
                 if number == 0 or (differs and differing < _MAX_DIFFERING):
                     place = f"{call.place}, call {number + 1}" if number else call.place
                     journal.add(
@@ -159,15 +159,6 @@ class CompileWatcher:
                     journal.untested.append(f"More calls at {call.place} differ from torch eager than were judged.")
                 differing += differs
 
-    def _compared(self, call: _Call) -> Compiled:
-        if call.failed:
-            return {"failed": call.failed}
-        try:
-            return paired(call.answers, run_copy(call.held))
-        except Exception:
-            # Recording the step's model will raise this again, and say what it means.
-            return {"names": [], "found": list(call.answers.values()), "expected": []}
-
 
 def _step(place: str, options: dict[str, Any], compared: Compiled, gradients: bool) -> StepReply:
     plain = {name: str(value) for name, value in options.items() if isinstance(value, str | bool)}
@@ -176,15 +167,13 @@ def _step(place: str, options: dict[str, Any], compared: Compiled, gradients: bo
     return {"kind": "compile", "place": place, "sessions": [session], "compiled": compared}
 
 
-def _agrees(compared: Compiled) -> bool:
-    """Closer than any tolerance that the judge would use."""
-
-    def close(found: np.ndarray, expected: np.ndarray) -> bool:
-        if (found.shape, found.dtype) != (expected.shape, expected.dtype) or not is_float(found.dtype):
-            return found.dtype == expected.dtype and np.array_equal(found, expected)
-        tolerance = {2: 1e-2, 4: 1e-4, 8: 1e-7}[found.itemsize]
-        return np.allclose(found.astype(float), expected.astype(float), tolerance, tolerance, equal_nan=True)
-
-    if "failed" in compared or len(compared["found"]) != len(compared["expected"]):
+def _agrees(call: _Call) -> bool:
+    """Whether a later call needs no closer look."""
+    try:
+        expected = run_copy(call.held)
+    except Exception:
+        # Recording the step's model will raise this again, and say what it means.
         return False
-    return all(map(close, compared["found"], compared["expected"]))
+    names = {name for name in (*call.answers, *expected) if name.startswith("output_")}
+    shared = call.answers.keys() & expected.keys()
+    return names <= shared and all(Tolerance().accepts(call.answers[name], expected[name]) for name in shared)

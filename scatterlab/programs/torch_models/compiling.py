@@ -1,9 +1,8 @@
-"""Set what a model gives under torch.compile beside what it gives eagerly."""
+"""Run a model under torch.compile or eagerly, and keep all that it returns and changes."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,17 @@ def answers_of(model: Any, example: Any, names: list[str], returned: Any) -> dic
     return {name: from_tensor(tensor.detach().to_dense()).copy() for name, tensor in tensors.items()}
 
 
-def run_copy(held: Any, feeds: Any = None, options: Any = None, gradients: bool = False) -> dict[str, np.ndarray]:
+def run_copy(
+    held: Any, feeds: Any = None, options: Any = None, gradients: bool = False, modes: Any = ()
+) -> dict[str, np.ndarray]:
     """Run a copy of a TorchModel: compiled with these options, or eagerly if they are None."""
     with held.running() if options is None else held.scope(), OnCpu() if held.on_cpu else contextlib.nullcontext():
         model, (args, kwargs) = held.copy(feeds, whole=gradients)
         inputs = dict(zip(held.names, tensors_given((args, kwargs))))
         leaves = {name: inputs[name].requires_grad_() for name in held.differentiated if gradients}
-        with torch.set_grad_enabled(gradients):
+        with torch.set_grad_enabled(gradients), contextlib.ExitStack() as stack:
+            for make in modes:
+                stack.enter_context(make())
             returned = (model if options is None else torch.compile(model, **options))(*args, **kwargs)
         answers = answers_of(model, (args, kwargs), held.names, returned)
         outputs = [output for output in tensors_in(returned) if output.requires_grad]
@@ -44,11 +47,10 @@ def run_copy(held: Any, feeds: Any = None, options: Any = None, gradients: bool 
         return answers
 
 
-def compare_compiled(held: Any, feeds: Any, options: dict[str, Any], gradients: bool) -> Compiled:
-    expected = run_copy(held, feeds, None, gradients)
+def run_compiled(held: Any, feeds: Any, options: dict[str, Any], gradients: bool) -> Compiled:
     torch.compiler.reset()
     try:
-        return paired(run_copy(held, feeds, options, gradients), expected)
+        return {"answers": run_copy(held, feeds, options, gradients)}
     except Exception as error:
         return {"failed": failed_compile(error)}
 
@@ -57,14 +59,3 @@ def failed_compile(error: BaseException) -> Failed:
     failure = failure_of(error)
     lacks_compiler = "No working C++ compiler" in str(error)
     return {"verdict": "unavailable" if lacks_compiler else failure.verdict, "message": str(failure)}
-
-
-def paired(found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> Compiled:
-    names = [name for name in expected if name in found]
-    extra = [array for name, array in found.items() if name not in expected and name.startswith("output_")]
-    missing = [array for name, array in expected.items() if name not in found and name.startswith("output_")]
-    return {
-        "names": names,
-        "found": [found[n] for n in names] + extra,
-        "expected": [expected[n] for n in names] + missing,
-    }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scatterlab.errors import RouteError
+from scatterlab.errors import OtherScattersError, RouteError
 from scatterlab.exporters.torch_export import failure_of
 from scatterlab.programs.places import lines_of, origin_of, users_line
 from scatterlab.programs.reports.known_messages import recognise
@@ -12,6 +12,8 @@ def explained(error: BaseException) -> RouteError:
     failure, cause = failure_of(error), error
     while cause.__cause__ is not None:
         cause = cause.__cause__
+    if isinstance(cause, OtherScattersError):
+        return cause
     lines = lines_of(cause)
     # Only the frames inside the exporter are the model's. The outermost is the line that called the exporter.
     while lines and not lines[-1].is_torchs:

@@ -12,11 +12,12 @@ import torch
 
 from scatterlab.calls.eager import to_tensor
 from scatterlab.calls.nesting import map_tensors
+from scatterlab.errors import OtherScattersError
 from scatterlab.programs.messages import Pins, Record
 from scatterlab.programs.torch_models.recording import ModelRecorder, ranking_of
 from scatterlab.programs.torch_models.watching import RANKINGS, Watcher, named_tensors
 
-OTHER_SCATTERS = "The model runs other scatters while it is exported than it does eagerly."
+_OTHER_SCATTERS = "The model runs other scatters while it is exported than it does eagerly."
 
 
 class Prober(Watcher):
@@ -32,13 +33,13 @@ class Prober(Watcher):
     @property
     def probes(self) -> list[torch.Tensor]:
         if next(self._expected, None):
-            raise RuntimeError(OTHER_SCATTERS)
+            raise OtherScattersError(_OTHER_SCATTERS)
         return self._scatters + self._choices
 
     def before(self, operation: str, arguments: dict[str, Any]) -> None:
         expected, self._record = next(self._expected, (None, None))
         if expected != operation:
-            raise RuntimeError(OTHER_SCATTERS)
+            raise OtherScattersError(_OTHER_SCATTERS)
         if self._record:
             self._scatters += [named_tensors(arguments)[name].clone() for name in self._record["tensors"]]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from typing import Any
 
@@ -32,6 +33,8 @@ _NOT_WRITES = (
     "__iter__",
     "__invert__",
 )
+_TO_PYTHON = ("item", "tolist", "numpy", "__int__", "__index__", "__float__")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def storage_of(tensor: torch.Tensor) -> Any:
@@ -74,6 +77,7 @@ class Recorder(Watcher):
                 "line": innermost(lines).number,
                 "tensors": [name for name in named_tensors(arguments) if name in call.arrays],
                 "view": None,
+                "varying": [],
             }
         )
         return self.records[-1]
@@ -120,6 +124,18 @@ class ModelRecorder(Recorder):
         self.overwritten: dict[Any, Any] = {}
         self.dtypes: set[str] = set()
         self.choices, self.has_ties = 0, False
+        self.compared: list[float] = []
+        #: The memory whose values depend on those of the model's inputs.
+        self.varying: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: Once such a value has become a Python number, there is no telling what depends on it.
+        self._has_escaped = False
+
+    def before(self, operation: str, arguments: dict[str, Any]) -> None:
+        super().before(operation, arguments)
+        if record := self.seen[-1][1]:
+            names = [name for name, each in named_tensors(arguments).items() if storage_of(each) in self.varying]
+            kinds = {"positions" if name.startswith(("ind", "key", "mask")) else "values" for name in names}
+            record["varying"] = ["positions", "values"] if self._has_escaped else sorted(kinds)
 
     def overwriting(self, storage: Any) -> None:
         self.overwritten[storage] = storage.clone()
@@ -147,6 +163,13 @@ class ModelRecorder(Recorder):
             # Whatever memory held is no baseline, and the exporters give zeros.
             result.zero_()
         self.dtypes.update(str(tensor.dtype).removeprefix("torch.") for tensor in tensors_in(result))
+        given = [tensor for tensor in tensors_in((args, kwargs)) if storage_of(tensor) in self.varying]
+        if name.startswith(("rand", "bernoulli")) or (given and not re.fullmatch(r"new_\w+|\w+_like|__get__", name)):
+            self.varying.update(map(storage_of, tensors_in(args[:1] if name == "__setitem__" else result)))
+            self._has_escaped |= name in _TO_PYTHON
+            if name.strip("_") in _COMPARISONS:
+                numbers = (each for each in args if isinstance(each, int | float) or getattr(each, "shape", None) == ())
+                self.compared += [float(each) for each in numbers if not any(each is tensor for tensor in given)]
         return result
 
 

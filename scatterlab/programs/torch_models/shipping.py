@@ -8,6 +8,7 @@ A large model's parameters are not among them: the worker opens the file of plai
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import sys
 import sysconfig
@@ -33,6 +34,9 @@ class _Pickler(cloudpickle.Pickler):
             return torch.jit.load, (io.BytesIO(file.getvalue()),)
         if isinstance(value, torch.nn.Parameter) and value in places:
             return open_parameter, (places[value],)
+        if isinstance(value, types.CodeType):
+            # cloudpickle would drop the name of its file, by which a scatter is known in both processes.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 

@@ -40,22 +40,21 @@ class Inputs:
         shapes, axes = options.get("dynamic_shapes"), options.get("dynamic_axes") or {}
         #: For each tensor, its free axes, with torch's Dim or a name for each.
         self.free = [dict.fromkeys(axes.get(name, ()), ANY_SIZE) for name in self.names]
+        self._symbols = {name: each for name, each in axes.items() if isinstance(each, Mapping)}
         if shapes and isinstance(shapes, Mapping | tuple | list):
             by_name = given | kwargs
             self.free = list(_spread(by_name if isinstance(shapes, Mapping) else list(by_name.values()), shapes))
 
-
-def size_limits(axes: Mapping[int, Any]) -> list[tuple[int, int, int]]:
-    """Each free axis, with the least and the greatest size that it was declared for. torch exports for 2 and more."""
-
-    def declared(size: Any, edge: str, otherwise: int) -> int:
-        return value if type(value := getattr(size, edge, None)) is int else otherwise
-
-    # A size that is derived from another, such as 2 * n, cannot change by one.
-    return [
-        (axis, max(declared(size, "min", 2), 2), 0 if hasattr(size, "root") else declared(size, "max", 2**53))
-        for axis, size in axes.items()
-    ]
+    def free_axes(self) -> Iterator[tuple[str, int, str | None, int, int]]:
+        """As EagerReply lists them."""
+        for name, axes in zip(self.names, self.free):
+            for axis, size in axes.items():
+                symbol = size if isinstance(size, str) else getattr(size, "__name__", None)
+                lowest, highest = (getattr(size, edge, None) for edge in ("min", "max"))
+                # A size that is derived from another, such as 2 * n, cannot change by one.
+                highest = 0 if hasattr(size, "root") else highest if type(highest) is int else 2**53
+                symbol = symbol or self._symbols.get(name, {}).get(axis)
+                yield name, axis, symbol, max(lowest, 1) if type(lowest) is int else 1, highest
 
 
 def _leaves(name: str, value: Any) -> list[tuple[str, Any]]:

@@ -21,18 +21,20 @@ from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import exporter_named
 from scatterlab.exporters.exported import Request
 from scatterlab.exporters.torch_export import ANY_SIZE, export_to
+from scatterlab.graphs.feeds import widened_feeds
 from scatterlab.programs.messages import EagerReply, Pins
+from scatterlab.programs.program import Alteration
 from scatterlab.programs.torch_models import older_torch
-from scatterlab.programs.torch_models.compiling import compare_compiled
+from scatterlab.programs.torch_models.altering import FixedDraws, modes_for, taking_export_branches
+from scatterlab.programs.torch_models.compiling import run_compiled, run_copy
 from scatterlab.programs.torch_models.copying import copied, modules_of, parameters_of, state_of
 from scatterlab.programs.torch_models.export_failures import explained
 from scatterlab.programs.torch_models.export_files import exported_proto, scratch_file
 from scatterlab.programs.torch_models.parameter_files import stored_copies, unload_parameters
 from scatterlab.programs.torch_models.probing import Pinner, Prober
 from scatterlab.programs.torch_models.recording import ModelRecorder, storage_of
-from scatterlab.programs.torch_models.signatures import Inputs, size_limits
+from scatterlab.programs.torch_models.signatures import Inputs
 from scatterlab.programs.torch_models.watching import OnCpu
-from scatterlab.programs.torch_models.widening import widened_feeds, widening_mode
 
 _EVAL = torch.onnx.TrainingMode.EVAL
 
@@ -87,6 +89,8 @@ class TorchModel:
         self.differentiated = [name for name, wants in zip(self.names, wants_gradients) if wants]
         self._overwritten: list[Any] = []
         self._seen: list[Any] = []
+        #: What `_seen` is when the model is told that it is being exported, by the questions that it may ask.
+        self._seen_in_exports: dict[str, list[Any]] = {}
         self._output_count = 0
         # A script's model is run as the script ran it. Only the tracing exporter switches to eval mode by itself.
         if not as_it_is or (self.inputs.traced and options.get("training", _EVAL) == _EVAL):
@@ -126,7 +130,7 @@ class TorchModel:
 
     def record(self, feeds: Mapping[str, np.ndarray] | None = None, pins: Pins | None = None) -> EagerReply:
         """Run eagerly on the example, or on other inputs. A scatter that torch refuses ends the run, but is kept."""
-        recorder = Pinner(pins) if pins else ModelRecorder()
+        recorder, draws = Pinner(pins) if pins else ModelRecorder(), FixedDraws()
         # Other inputs may hold a bad index, which on CUDA would leave the whole process unable to use the GPU.
         moves = feeds is not None and any(tensor.is_cuda for tensor in self._tensors)
         outputs: Any = None
@@ -137,7 +141,8 @@ class TorchModel:
             inputs = [tensor.cpu() if moves else tensor for tensor in tensors_given(example)]
             given = {name: from_tensor(tensor).copy() for name, tensor in zip(self.names, inputs)}
             state, random_state = state_of(model, dict(zip(self.names, inputs))), _random_state()
-            modes: list[Any] = [lambda: recorder, OnCpu] if self.on_cpu or moves else [lambda: recorder]
+            modes: list[Any] = [lambda: draws, lambda: recorder, *([OnCpu] if self.on_cpu or moves else [])]
+            recorder.varying.update(map(storage_of, inputs))
             if any(tensor.is_cuda for tensor in inputs):
                 # A baseline that rounds convolutions to TF32 would make a right runtime look wrong.
                 modes.append(lambda: torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
@@ -162,28 +167,52 @@ class TorchModel:
             "records": recorder.records,
             "choices": recorder.choices,
             "has_ties": recorder.has_ties,
+            "draws": draws.distributions,
+            "compared": [number for number in dict.fromkeys(recorder.compared) if np.isfinite(number)],
             "is_random": random_state != _random_state(),
             "dtypes": sorted(recorder.dtypes),
             "lost": lost,
-            "free_axes": {name: size_limits(axes) for name, axes in zip(self.names, self.inputs.free) if axes},
+            "free_axes": list(self.inputs.free_axes()),
             "numbers": self.inputs.numbers,
             "notes": list(self.notes),
             "untested": self.untested + recorder.untested,
         }
 
-    def run_widened(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        with self.scope(), torch.no_grad():
-            model, example = self.copy(widened_feeds(dict(feeds)))
-            modes = [widening_mode, OnCpu] if self.on_cpu else [widening_mode]
-            with self._preserving():
-                returned = _Flat(model, example, modes, copies_inputs=False)(*tensors_given(example))
-                return [from_tensor(tensor).copy() for tensor in returned]
+    def rerun(self, feeds: Any, alteration: Alteration) -> list[np.ndarray]:
+        with self.running() if self._as_it_is else self.scope(), self._preserving(), torch.no_grad():
+            model, example = self.copy(widened_feeds(feeds) if alteration.get("widened") else feeds)
+            modes = [FixedDraws, *modes_for(alteration), *([OnCpu] if self.on_cpu else [])]
+            returned = _Flat(model, example, modes, copies_inputs=False)(*tensors_given(example))
+            return [from_tensor(tensor).copy() for tensor in returned]
+
+    def answers(self, feeds: Any, alteration: Alteration, gradients: bool) -> dict[str, np.ndarray]:
+        """What an eager run returns and changes, which is what a compiled run is compared with."""
+        with self._preserving():
+            return run_copy(self, feeds, None, gradients, modes_for(alteration))
+
+    def export_branches(self, questions: list[str]) -> tuple[list[str], bool]:
+        """The lines at which the model asks whether it is being exported, and whether it raises when told so."""
+        with taking_export_branches(questions) as places:
+            try:
+                self.rerun(None, {})
+            except Exception:
+                return list(dict.fromkeys(places)), True
+        return list(dict.fromkeys(places)), False
+
+    def as_in_an_export(self, questions: list[str], method: str, arguments: dict[str, Any]) -> Any:
+        """Call another method, with each eager run taking the branches that the model takes in an export."""
+        usual, self._seen = self._seen, self._seen_in_exports.get(str(questions), [])
+        try:
+            with taking_export_branches([] if method in ("export", "run_compiled") else questions):
+                return getattr(self, method)(**arguments)
+        finally:
+            self._seen_in_exports[str(questions)], self._seen = self._seen, usual
 
     def run_compiled(
         self, feeds: Mapping[str, np.ndarray] | None, options: dict[str, Any] | None, gradients: bool
     ) -> Any:
         """Without `options`, it is compiled as its script compiled it."""
-        return compare_compiled(self, feeds, self.compile_options if options is None else options, gradients)
+        return run_compiled(self, feeds, self.compile_options if options is None else options, gradients)
 
     def _changes(self, request: Request, any_size: Any, wrapped: bool) -> dict[str, Any]:
         """How this export's options differ from the script's own."""

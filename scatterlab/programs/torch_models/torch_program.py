@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,11 +21,9 @@ from scatterlab.exporters.naming import plain_name
 from scatterlab.graphs.protos import SCATTER_BUILDERS, declared_dtype, name_nodes
 from scatterlab.graphs.weights import Store
 from scatterlab.programs.messages import Ask, EagerReply, Pins, Record, StepReply
-from scatterlab.programs.program import Example, Program
+from scatterlab.programs.program import SAME_DRAWS, Example, Program
 from scatterlab.programs.scripts.script_program import Step
 from scatterlab.releases.environments import Need
-
-RANDOM = "The model draws random numbers, so its scatters are judged but its outputs are not."
 
 
 class Eager(Example):
@@ -34,9 +34,21 @@ class Eager(Example):
         super().__init__(reply["feeds"], reply["outputs"], calls)
         self.upstream, self.records, self.is_random = reply["upstream"], reply["records"], reply["is_random"]
         self.choices, self.has_ties, self.lost = reply["choices"], reply["has_ties"], reply["lost"]
-        for record in self.records:
+        self.draws, self.compared, self.output_count = reply["draws"], reply["compared"], len(self.outputs or ())
+        #: The number of each call by its key, which holds from run to run: its line, and how often that has run.
+        self.numbers: dict[tuple[str, int], int] = {}
+        times = Counter[str]()
+        for number, record in enumerate(self.records):
+            line = f"{os.path.basename(record['file'])}:{record['line']}"
+            times[line] += 1
+            self.numbers[line, times[line]] = number
             # The Call has its own copy of the arrays.
             record["call"] = {}
+
+    def with_outputs(self, outputs: list[Any] | None) -> Eager:
+        other = copy.copy(self)
+        other.outputs = outputs
+        return other
 
 
 class TorchProgram(Program):
@@ -47,8 +59,8 @@ class TorchProgram(Program):
         self.eager, self.dtypes, self.free_axes = Eager(reply), reply["dtypes"], reply["free_axes"]
         self.calls, self.notes, self.numbers = self.eager.calls, reply["notes"], reply["numbers"]
         self.untested = reply["untested"]
-        if self.eager.is_random:
-            self.notes.append(RANDOM)
+        if self.eager.draws and not self.eager.is_random:
+            self.notes.append(SAME_DRAWS)
         #: The script's own code, and whether it asked for CUDA and ran on the CPU.
         self.code, self.on_cpu = "", False
         #: Runs the same code under other releases, and gives its Program there, with its step if it is a script's.
@@ -72,6 +84,22 @@ class TorchProgram(Program):
 
     def run_eagerly(self, feeds: Mapping[str, np.ndarray], pins: Pins | None = None) -> Eager:
         return Eager(self.ask("record", {"feeds": feeds, "pins": pins}))
+
+    def expect(self, feeds: Mapping[str, np.ndarray]) -> Eager:
+        """Raises if torch refuses these inputs."""
+        eager = self.run_eagerly(feeds)
+        refuse(*(problem for call in eager.calls for problem in call.problems))
+        return eager
+
+    def as_in_an_export(self, questions: list[str]) -> TorchProgram:
+        """The same model, but told in each eager run that it is being exported."""
+
+        def ask(method: str, arguments: dict[str, Any]) -> Any:
+            return self.ask("as_in_an_export", {"questions": questions, "method": method, "arguments": arguments})
+
+        other = TorchProgram(self.name, ask, ask("record", {}), self._store, self.step)
+        other.need = self.need
+        return other
 
     def feeds_from(self, given: Any) -> dict[str, np.ndarray]:
         """Other inputs, given in order or by name. Those that are left out keep the example's values."""
@@ -122,12 +150,15 @@ class TorchProgram(Program):
             return replace(moved._export(plain, probed, deep), request=request)
         exporter = exporter_named(request.exporter)
         if exporter.lower and request.opset < exporter.lowest_opset:
-            from scatterlab.exporters.downgrade import downgrade  # It is slow to load, and seldom needed.
+            # These are slow to load, and seldom needed.
+            from scatterlab.exporters.older_forms import older_form
+            from scatterlab.graphs.downgrade import downgrade
+            from scatterlab.graphs.scopes import to_proto
 
             # torch builds no older graph from a translation table, so we move its graph down afterwards.
-            model = downgrade(
-                self._export(replace(request, opset=exporter.lowest_opset), probed, deep).proto, request.opset
-            )
+            graph = self._export(replace(request, opset=exporter.lowest_opset), probed, deep).editable()
+            downgrade(graph, request.opset, older_form)
+            model = to_proto(graph)
             name_nodes(model)
             return Exported(model, self.feeds_for(model, feeds), request=request)
         is_own = not probed and request in self.own_requests

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
-from onnx import inliner
 from onnx.external_data_helper import uses_external_data
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
@@ -17,8 +16,9 @@ from onnx.reference.ops.op_gathernd import GatherND
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_to_json
 from scatterlab.errors import ScatterError
-from scatterlab.graphs.protos import SCATTER_BUILDERS, call_from_node, nodes_in
+from scatterlab.graphs.protos import SCATTER_BUILDERS, call_from_node
 from scatterlab.graphs.weights import array_of, received, stored
+from scatterlab.kernels.jitter import JITTER_DOMAIN, Jitter
 from scatterlab.providers.runtimes.common import phase
 from scatterlab.providers.runtimes.evaluator_repairs import repaired, repaired_kernels
 
@@ -63,8 +63,10 @@ class Evaluator:
         return self.inner.run(names, self.weights | feeds)
 
 
-def open_baseline(model: bytes | str, seen: list[tuple[str, Call]] | None = None) -> Evaluator:
-    """Each scatter that runs is added to `seen`, with the name of its node."""
+def open_baseline(
+    model: bytes | str, seen: list[tuple[str, Call]] | None = None, jitter: Jitter | None = None
+) -> Evaluator:
+    """Each scatter that runs is added to `seen`, with the name of its node. `jitter` serves the Jitter nodes."""
     (proto, folder), weights = received(model), {}
     if folder:
         initializers = proto.graph.initializer
@@ -73,27 +75,32 @@ def open_baseline(model: bytes | str, seen: list[tuple[str, Call]] | None = None
                 weights[tensor.name] = array_of(tensor, folder)
                 del initializers[place]
         proto = stored(proto, None, folder)
-    names = {node.name for node in nodes_in(proto)}
+    proto, old_names = repaired(proto)
 
     def scatter(self: OpRun, *inputs: np.ndarray, **attributes: Any) -> tuple[np.ndarray]:
         call, name = call_from_node(self.onnx_node, inputs), self.onnx_node.name
         if seen is not None:
-            seen.append((name if name in names else name.rpartition("__")[0], call))
+            seen.append((old_names.get(name, name), call))
         return (call.result(),)
+
+    def moved(self: OpRun, array: np.ndarray, operand: Any = None, *, operator: str) -> tuple[np.ndarray]:
+        assert jitter is not None
+        return (jitter.moved(operator, np.asarray(array), None if operand is None else np.asarray(operand)),)
 
     kernels: Any = [type(name, (OpRun,), {"op_domain": "", "_run": scatter}) for name in SCATTER_BUILDERS]
     kernels += map(_checking_range, (Gather, GatherElements, GatherND))
-    # The evaluator would run a function with its own kernels. Inlining gives node names a suffix.
-    proto = repaired(inliner.inline_local_functions(proto) if proto.functions else proto)
+    kernels.append(type("Jitter", (OpRun,), {"op_domain": JITTER_DOMAIN, "_run": moved}))
     return Evaluator(ReferenceEvaluator(proto, new_ops=[*kernels, *repaired_kernels(proto)]), weights)
 
 
-def record(model: bytes | str, feeds: dict[str, np.ndarray]) -> Recording:
+def record(model: bytes | str, feeds: dict[str, np.ndarray], keeps_calls: bool, jitter: Any = None) -> Recording:
     seen: list[tuple[str, Call]] = []
     outputs, problem, flaw = None, None, None
     try:
         with phase("kernel"), np.errstate(all="ignore"):
-            returned: Any = open_baseline(model, seen).run(None, feeds)
+            returned: Any = open_baseline(model, seen if keeps_calls else None, jitter and Jitter(*jitter)).run(
+                None, feeds
+            )
         outputs = [output if isinstance(output, list) else np.asarray(output) for output in returned]
     except _OutOfRange as error:
         flaw = str(error)

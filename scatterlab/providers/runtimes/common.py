@@ -6,7 +6,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable  # noqa: UP035
 
 import numpy as np
 

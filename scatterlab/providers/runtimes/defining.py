@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from importlib import metadata
-from typing import Any, Callable
+from typing import Any, Callable  # noqa: UP035
 
 import numpy as np
 

@@ -11,29 +11,28 @@ import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
 
-from scatterlab.graphs.protos import graphs_in, nodes_in, opset_of
-
-_ALWAYS = "scatterlab: always true"
+from scatterlab.graphs.protos import nodes_in, opset_of
 
 
-def repaired(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A model that means the same. The given one may be changed."""
-    for graph in graphs_in(model.graph):
-        # The evaluator never enters a loop that has no condition.
-        loops = [node for node in graph.node if node.op_type == "Loop" and len(node.input) > 1 and not node.input[1]]
-        for loop in loops:
-            loop.input[1] = _ALWAYS
-        if loops:
-            graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), _ALWAYS))
-    if _is_sorted(model.graph):
-        return model
-    # It is slow to load, and few models need it.
-    import onnx_ir
+def repaired(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """A model that means the same, and the name that each node had if that has changed."""
+    if not proto.functions and _is_sorted(proto.graph) and all(node.op_type != "Loop" for node in nodes_in(proto)):
+        return proto, {}
+    # onnx-ir is slow to load, and few models need it here.
+    import onnx_ir as ir
 
-    # Some converters leave nodes out of order, and ONNX Runtime takes them so.
-    held = onnx_ir.from_proto(model)
-    held.graph.sort()
-    return onnx_ir.to_proto(held)
+    from scatterlab.graphs.editing import inline_functions, normalize
+    from scatterlab.graphs.scopes import to_ir, to_proto
+
+    # The evaluator would run a function with its own kernels, and takes no nodes out of order, as ONNX Runtime does.
+    inline_functions(model := to_ir(proto))
+    for node in list(model.graph.all_nodes()):
+        # It never enters a loop that has no condition.
+        if node.op_type == "Loop" and len(node.inputs) > 1 and node.inputs[1] is None:
+            node.prepend(always := ir.node("Constant", [], {"value": ir.tensor(np.array(True))}))
+            node.replace_input_with(1, always.outputs[0])
+    normalize(model)
+    return to_proto(model), {str(node.name): node.meta.get("name", "") for node in model.graph.all_nodes()}
 
 
 def _is_sorted(graph: onnx.GraphProto) -> bool:

@@ -13,7 +13,7 @@ from scatterlab.providers.runtimes.records import Description, Kind, RunReply, R
 from scatterlab.workers.channel import transport_dtype
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=None)  # noqa: UP033
 def load() -> Any:
     # Importing OpenVINO reports usage unless this package is missing, so make it so.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, NamedTuple, TypedDict
+from typing import Any, Callable, NamedTuple, TypedDict  # noqa: UP035
 
 NEEDS_NVIDIA = "It needs an NVIDIA GPU and its driver"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from scatterlab.providers.runtimes import torch_eager
@@ -55,8 +54,10 @@ RUNTIME = Runtime(
 
 
 def load() -> None:
-    # Otherwise torch.compile starts a pool of processes for a single kernel.
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    # Only a worker needs this, and it loads more than the record above does.
+    from scatterlab.providers.runtimes import compile_cache
+
+    compile_cache.claim()
     torch_eager.load()
 
 
@@ -65,4 +66,7 @@ def describe(settings: Settings) -> Description:
 
 
 def run(settings: Settings, call: dict[str, Any], repeats: int) -> RunReply:
-    return torch_eager.run_call(_on_device(settings), _steps(settings), call, repeats, warm_up=True)
+    from scatterlab.providers.runtimes import compile_cache
+
+    with compile_cache.serving():
+        return torch_eager.run_call(_on_device(settings), _steps(settings), call, repeats, warm_up=True)

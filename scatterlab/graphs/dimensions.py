@@ -1,4 +1,4 @@
-"""Sizes that may be free, and the shapes that operators give when their inputs' values decide them."""
+"""Sizes that may be symbolic, and the shapes that operators give when their inputs' values decide them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ FAR = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Free:
-    """A product of a number and of free sizes. It is never negative. Two that are equal here are equal in every run."""
+class SymbolicDimension:
+    """A product of a number and of symbols. It is never negative. Two that are equal here are equal in every run."""
 
     symbols: tuple[str, ...]
     factor: int = 1
@@ -22,7 +22,7 @@ class Free:
         return "*".join([*([] if self.factor == 1 else [str(self.factor)]), *self.symbols])
 
 
-Size = int | Free
+Size = int | SymbolicDimension
 #: Each member is a Size. Most code has already made sure which kind, in ways that a type checker cannot follow.
 Shape = tuple[Any, ...]
 
@@ -32,11 +32,11 @@ def is_static(shape: Iterable[Any]) -> bool:
 
 
 def _parts(size: Size) -> tuple[int, Counter[str]]:
-    return (size.factor, Counter(size.symbols)) if isinstance(size, Free) else (size, Counter())
+    return (size.factor, Counter(size.symbols)) if isinstance(size, SymbolicDimension) else (size, Counter())
 
 
 def _size(factor: int, symbols: Counter[str]) -> Size:
-    return Free(tuple(sorted(symbols.elements())), factor) if symbols and factor else factor
+    return SymbolicDimension(tuple(sorted(symbols.elements())), factor) if symbols and factor else factor
 
 
 def times(left: Size | None, right: Size | None) -> Size | None:
@@ -67,7 +67,13 @@ def plus(left: Size | None, right: Size | None) -> Size | None:
         return left + right if isinstance(left, int) and isinstance(right, int) else None
     if is_static((left, right)):
         return left + right  # type: ignore[operator]
-    return left if right == 0 else right if left == 0 else Free((f"({'+'.join(sorted(map(str, (left, right))))})",))
+    return (
+        left
+        if right == 0
+        else right
+        if left == 0
+        else SymbolicDimension((f"({'+'.join(sorted(map(str, (left, right))))})",))
+    )
 
 
 def equal(left: Size | None, right: Size | None) -> bool | None:
@@ -102,4 +108,4 @@ def sliced(size: Size, start: Any, stop: Any, step: Any) -> Size:
         return len(range(size)[start:stop:step])  # type: ignore[arg-type]
     if start == 0 and step == 1 and (stop == size or (isinstance(stop, int) and stop >= FAR)):
         return size
-    return Free((f"{size}[{start}:{stop}:{step}]",))
+    return SymbolicDimension((f"{size}[{start}:{stop}:{step}]",))

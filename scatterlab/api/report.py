@@ -5,17 +5,18 @@ from __future__ import annotations
 import html
 import json
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.naming import need_of_exporter
-from scatterlab.markup import html_cell, html_rows, markdown_code, markdown_table, markdown_text, text_table
+from scatterlab.markup import html_cell, html_rows, markdown_code, markdown_table, markdown_text, shortened, text_table
 from scatterlab.providers.discovery import machine, status_of
 from scatterlab.releases.environments import known_environment
 from scatterlab.verdicts.conclusion import Concluded, Conclusion, conclude
+from scatterlab.verdicts.examiner import CallExaminer, Examiner
 from scatterlab.verdicts.row import HEADER, Row
 from scatterlab.verdicts.verdict import FAILURES, REPORTABLE, Asked, Verdict
 
@@ -27,7 +28,7 @@ _MARKS = {
     Verdict.UNJUDGED: ("?", _AMBER),
 }
 _COLOURS = {Conclusion.PASSES: _GREEN, Conclusion.UNTESTED: _AMBER, Conclusion.FAILS: _RED}
-_MAX_SCATTERS_LISTED = 1000
+_MAX_SCATTERS_LISTED, _MAX_SHAPES_LISTED = 1000, 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,7 @@ class Report:
     #: What a reader should know about the subject, whatever the routes gave.
     notes: list[str]
     _subject: Any = field(kw_only=True)
+    _examiners: Sequence[Examiner] = field(kw_only=True)
     _take_own: Callable[[], list[Row]] = field(default=list, kw_only=True)
     #: Where the releases that a report names were run too: what that showed, and what kept it from being done.
     _finding: str | None = field(default=None, kw_only=True)
@@ -55,7 +57,7 @@ class Report:
     @property
     def baseline(self) -> str:
         """What the answers were judged against."""
-        return " and ".join(dict.fromkeys(row._examiner.baseline for row in self.rows))
+        return " and ".join(dict.fromkeys(row._about.baseline for row in self.rows))
 
     @cached_property
     def script_rows(self) -> list[Row]:
@@ -84,6 +86,11 @@ class Report:
     def untested(self) -> list[str]:
         """Why each part of what was asked for did not run, or could not be judged."""
         return list(self._concluded.untested)
+
+    @property
+    def shapes(self) -> list[str]:
+        """For a Program, the shapes of each set of inputs that was tried."""
+        return list(dict.fromkeys(shape for row in self._all_rows for shape in row.shapes))
 
     def assert_passes(self) -> None:
         """Raise an AssertionError that holds the report, as its message and as `report`, unless it passes."""
@@ -115,26 +122,35 @@ class Report:
 
     def workarounds(self, row: Row | None = None) -> list[str]:
         """The changes of route that were tried on a failing row, and gave the right answer."""
+        # Each of these three is slow to load, and most reports need none.
         from scatterlab.reproducing.workarounds import find_workarounds
 
-        return find_workarounds(self._chosen(row))
+        return find_workarounds(*self._chosen(row))
 
     def script(self, row: Row | None = None) -> str:
         """A script that needs no scatterlab, and exits non-zero while a row's failure is there."""
         from scatterlab.reproducing.scripts import standalone_script
 
-        return standalone_script(self._chosen(row))
+        return standalone_script(*self._chosen(row))
 
     def bug_report(self, row: Row | None = None) -> str:
         """Markdown that is ready to post, with the smallest case, its script, the stage and the workarounds."""
         from scatterlab.reproducing.bug_reports import bug_report
 
-        return f"{self._opening()}\n\n{bug_report(self._chosen(row), self._markdown_body())}"
+        return f"{self._opening()}\n\n{bug_report(*self._chosen(row), self._markdown_body())}"
 
     def _reply(self) -> str:
         return self.bug_report() if self.failed or self._concluded.failing else self.to_markdown()
 
-    def _chosen(self, row: Row | None) -> Row:
+    def _examiner_of(self, row: Row) -> Examiner:
+        """A row from another comparison of the same subject will do too."""
+        own = (each for each in self._examiners if each.about is row._about)
+        alike = (each for each in self._examiners if each.about.key == row._about.key)
+        if (examiner := next(own, None) or next(alike, None)) is None and row._about.call is None:
+            raise ScatterError("That row is about another subject. Ask the report that it came from.")
+        return examiner or CallExaminer(row._about.call)  # type: ignore[arg-type]
+
+    def _chosen(self, row: Row | None) -> tuple[Examiner, Row]:
         def candidates() -> Iterator[Row]:
             # A row that fails needs no look at what else a script did.
             yield from [row] if row else (each for each in self.failed if Asked.EXTRA not in each._asked)
@@ -147,7 +163,7 @@ class Report:
         chosen = next(candidates(), None)
         if chosen is None or chosen.verdict not in FAILURES | REPORTABLE:
             raise ScatterError("There is no failure here to hand back. Choose a row that went wrong.")
-        return chosen
+        return self._examiner_of(chosen), chosen
 
     def to_json(self) -> str:
         calls = getattr(self._subject, "calls", [self._subject])[:_MAX_SCATTERS_LISTED]
@@ -157,6 +173,7 @@ class Report:
             "untested": self.untested,
             "subject": repr(self.subject),
             "baseline": self.baseline,
+            "shapes": self.shapes,
             "notes": self.notes,
             "scatters": [
                 {"operation": call.operation, "origin": call.origin, "call": repr(call), "problems": call.problems}
@@ -198,7 +215,10 @@ class Report:
 
     def _remarks(self) -> list[tuple[str, str]]:
         untested = self.untested
-        return [*(("Untested", each) for each in untested), *(("Note", n) for n in self.notes if n not in untested)]
+        remarks = [*(("Untested", each) for each in untested), *(("Note", n) for n in self.notes if n not in untested)]
+        shapes = [shortened(each, 200) for each in self.shapes]
+        more = f"; and {len(shapes) - _MAX_SHAPES_LISTED} more" if len(shapes) > _MAX_SHAPES_LISTED else ""
+        return [*remarks, ("Shapes tried", "; ".join(shapes[:_MAX_SHAPES_LISTED]) + more)] if shapes else remarks
 
     def _footer(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.environment["versions"].items())

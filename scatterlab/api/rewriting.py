@@ -12,44 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import inliner
 
-from scatterlab.calls.rules import choice_problem
-from scatterlab.errors import ScatterError, refuse
-from scatterlab.exporters.downgrade import downgrade
-from scatterlab.exporters.editing import is_scatter, scatters_in
-from scatterlab.exporters.exporter import OPSETS
-from scatterlab.exporters.upgrade import upgrade
+from scatterlab.api.report import Report
+from scatterlab.errors import ScatterError
 from scatterlab.graphs.loading import open_model
-from scatterlab.graphs.protos import SCATTER_BUILDERS, graphs_in, name_nodes, opset_of
 from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.scopes import to_proto
 from scatterlab.graphs.weights import data_files, external_tensors, save_with_data, stored
 from scatterlab.markup import html_table
 from scatterlab.providers.provider import Provider
-from scatterlab.rewriting.checking import check
-from scatterlab.rewriting.examples import sizings_for
-from scatterlab.rewriting.facts import facts_of
-from scatterlab.rewriting.fixed import replace_fixed
-from scatterlab.rewriting.safe import make_safe
+from scatterlab.rewriting.rewriter import Kept, checked_options, rewritten
 from scatterlab.rewriting.sources import Source, open_source
 from scatterlab.rewriting.targets import target_named
-from scatterlab.rewriting.work import Change, Work
-from scatterlab.verdicts.report import Report
+from scatterlab.rewriting.work import Change
 
-_MAX_ROUNDS = 3
 _MAX_IN_ONE_MESSAGE = 2**31 - 2**26
-
-
-@dataclass(frozen=True, repr=False)
-class Kept:
-    """A scatter that a rewrite left in the model."""
-
-    node: str
-    operator: str
-    reason: str
-
-    def __repr__(self) -> str:
-        return f"{self.node} ({self.operator}): {self.reason}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,75 +122,9 @@ def rewrite(
         >>> new.kept, new.report.conclusion
         ([], 'passes')
     """
-    avoided = frozenset([avoid] if isinstance(avoid, str) else avoid)
-    refuse(*(choice_problem("An operator in avoid", name, list(SCATTER_BUILDERS)) for name in avoided))
-    if opset is not None and (type(opset) is not int or opset not in OPSETS):
-        raise ScatterError(f"opset is {opset!r}, but must be a whole number from {OPSETS[0]} to {OPSETS[-1]}.")
-    source = open_source(model, feeds)
-    work = Work(source, source.model, target_named(target, release), avoided, sizings_for(source.model, source.feeds))
-    _prepare(work, opset)
-    replace_fixed(work)
-    _make_safe(work)
-    if opset is not None and opset < opset_of(work.model):
-        _move_down(work, opset)
-        _make_safe(work)
-    kept = [Kept(node.name, node.op_type, _reason(work, node)) for node in scatters_in(work.model)]
-    refuse(
-        *(
-            f"Node {each.node} ({each.operator}) cannot be replaced. {each.reason}"
-            for each in kept
-            if each.operator in avoided
-        )
-    )
-    report, seconds = check(work)
-    if work.changes and report.rows[0].verdict.is_failure:
-        raise ScatterError(f"The rewritten model failed its check, so it is not returned. {report.rows[0].detail}")
-    return Rewrite(work.changes, kept, report, seconds, _source=source, _proto=work.model)
-
-
-def _prepare(work: Work, opset: int | None) -> None:
-    """Bring the scatters into the graph itself, and into an opset that has today's operators."""
-    functions = [each for each in work.model.functions if any(is_scatter(n) for g in graphs_in(each) for n in g.node)]
-    if functions:
-        work.model = inliner.inline_local_functions(work.model)
-        work.changes.append(
-            Change((), "Its functions were inlined.", "A scatter's sizes are known only where it is used.")
-        )
-    current = opset_of(work.model)
-    if (opset or 0) > current or (current < OPSETS[0] and any(scatters_in(work.model))):
-        work.model = upgrade(work.model, opset or OPSETS[0])
-        reason = "That was asked for." if opset else "Scatter is deprecated, and ScatterElements arrived then."
-        work.changes.append(Change((), f"It was moved from opset {current} to {opset or OPSETS[0]}.", reason))
-    name_nodes(work.model)
-
-
-def _make_safe(work: Work) -> None:
-    """One replacement may need another, as when TensorScatter becomes a ScatterElements that is to be avoided."""
-    for _ in range(_MAX_ROUNDS):
-        if not make_safe(work):
-            return
-
-
-def _move_down(work: Work, opset: int) -> None:
-    model = onnx.ModelProto.FromString(work.model.SerializeToString())
-    # Our own rules know ranks that ONNX's do not.
-    for facts in facts_of(model, work.source.folder):
-        known = {entry.name for entry in (*facts.graph.value_info, *facts.graph.input, *facts.graph.output)}
-        for name in {name for node in filter(is_scatter, facts.graph.node) for name in node.input} - known:
-            if name in facts.shapes and name in facts.dtypes and name not in facts.constants:
-                shape = [size if isinstance(size, int) else None for size in facts.shapes[name]]
-                kind = onnx.helper.np_dtype_to_tensor_dtype(facts.dtypes[name])
-                facts.graph.value_info.append(onnx.helper.make_tensor_value_info(name, kind, shape))
-    before, current = {node.name for node in scatters_in(model)}, opset_of(model)
-    work.model = downgrade(model, opset)
-    name_nodes(work.model)
-    lowered = tuple(sorted(before - {node.name for node in scatters_in(work.model)}))
-    work.changes.append(Change((), f"It was moved from opset {current} to {opset}.", "That was asked for."))
-    if lowered:
-        what = "Replaced by a sort, a loop and a scatter that only replaces."
-        work.changes.append(Change(lowered, what, f"Opset {opset} has no such reduction."))
-
-
-def _reason(work: Work, node: onnx.NodeProto) -> str:
-    reason = work.reasons.get(node.name, "it stands for a scatter whose positions come from data")
-    return f"{reason[0].upper()}{reason[1:]}."
+    avoided, source = checked_options(avoid, opset), open_source(model, feeds)
+    work, kept, checked = rewritten(source, target_named(target, release), avoided, opset)
+    subject = checked.examiner.subject
+    report = Report(checked.rows, subject.notes, _subject=subject, _examiners=[checked.examiner])
+    proto = to_proto(work.model) if work.changes else source.model
+    return Rewrite(work.changes, kept, report, checked.seconds, _source=source, _proto=proto)

@@ -9,15 +9,17 @@ from typing import Any
 
 from packaging.version import Version
 
+from scatterlab.api.comparing import compare
+from scatterlab.api.report import Report
 from scatterlab.errors import ScatterError
 from scatterlab.exporters import torchscript
 from scatterlab.providers.provider import package_of
 from scatterlab.releases.packages import Release, listed, package_named, version_here
 from scatterlab.releases.stated import Stated
 from scatterlab.reproducing.bisecting import bisect_route
-from scatterlab.verdicts.comparison import compare, take_route
+from scatterlab.verdicts.comparison import take_route
+from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.planning import Planned
-from scatterlab.verdicts.report import Report
 from scatterlab.verdicts.route import Route, packages_on, releases_on, with_release
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Asked, Stage, Verdict
@@ -49,16 +51,20 @@ def reproduce(subject: Any, **options: Any) -> Report:
         return _extended(report, [], notes, _untested=(_NO_RELEASE,))
     failing, working = ([each for each in stated if each.works == works] for works in (False, True))
     diagnose = options.get("diagnose", True)
-    theirs = {row: _as_stated(row, failing, diagnose) for row in ours}
+    theirs = {row: _as_stated(report._examiner_of(row), row, failing, diagnose) for row in ours}
     # What is said to work is tried for the timeline, and does not count toward the conclusion.
-    earlier = {row: _as_stated(row, [*failing, *working], False, Asked.EXTRA) for row in ours if working}
+    earlier = {
+        row: _as_stated(report._examiner_of(row), row, [*failing, *working], False, Asked.EXTRA)
+        for row in ours
+        if working
+    }
     distinct: dict[tuple[str | None, Route], Row] = {}
     for row in filter(None, (*theirs.values(), *earlier.values())):
         distinct.setdefault((row.step, row.route), row)
     added = list(distinct.values())
     for row in added if options.get("on_row") else ():
         options["on_row"](row)
-    return _extended(report, added, notes, _finding=_finding(theirs, earlier))
+    return _extended(report, added, notes, _finding=_finding(report, theirs, earlier))
 
 
 def _extended(report: Report, rows: list[Row], notes: list[str], **more: Any) -> Report:
@@ -78,9 +84,11 @@ def _releases_for(route: Route, stated: Iterable[Stated], include_ours: bool = F
     return [release for release in releases.values() if release]
 
 
-def _as_stated(row: Row, stated: list[Stated], diagnose: bool, asked: Asked | None = None) -> Row | None:
+def _as_stated(
+    examiner: Examiner, row: Row, stated: list[Stated], diagnose: bool, asked: Asked | None = None
+) -> Row | None:
     """The same route on the stated releases. None if those are ours."""
-    route, examiner = row.route, row._examiner
+    route = row.route
     of_torch = next((each for each in _releases_for(route, stated) if each.package == "torch"), None)
     script_step = getattr(examiner.subject, "step", {})
     takes_default = route in examiner.own_routes() and not script_step.get("is_explicit", True)
@@ -99,25 +107,27 @@ def _fails(row: Row) -> bool:
     return row.verdict.is_failure or row._is_refusal
 
 
-def _finding(theirs: dict[Row, Row | None], earlier: dict[Row, Row | None]) -> str | None:
+def _finding(report: Report, theirs: dict[Row, Row | None], earlier: dict[Row, Row | None]) -> str | None:
     """One sentence, about the first route that fails on either side."""
     pairs = sorted(theirs.items(), key=lambda pair: (not (pair[1] and _fails(pair[1])), not _fails(pair[0])))
     ours, reported = pairs[0]
+    examiner = report._examiner_of(ours)
     if reported is None:
         outcome = "Reproduced" if _fails(ours) else "Not reproduced"
-        return f"{outcome} on the releases that the report names, which are ours{_since(earlier.get(ours), ours)}."
+        since = _since(examiner, earlier.get(ours), ours)
+        return f"{outcome} on the releases that the report names, which are ours{since}."
     named = _exact_releases(reported)
     here = listed(Release(each.package, version) for each in named if (version := version_here(each.package)))
     if reported.verdict in (Verdict.UNAVAILABLE, Verdict.UNJUDGED):
         return f"It could not be judged on {listed(named)}."
     if not _fails(reported):
         return f"Not reproduced on {listed(named)}" + (f", but it fails on {here}." if _fails(ours) else ".")
-    opening = f"Reproduced on {listed(named)}{_since(earlier.get(ours), reported)}"
+    opening = f"Reproduced on {listed(named)}{_since(examiner, earlier.get(ours), reported)}"
     if _fails(ours):
         return f"{opening}; it still fails on {here}."
     if not ours.verdict.is_right:
         return f"{opening}; it could not be judged on our releases."
-    fixed = _change_between(reported, ours)
+    fixed = _change_between(examiner, reported, ours)
     return f"{opening}; fixed since {fixed}." if fixed else f"{opening}; it is right on {here}."
 
 
@@ -127,16 +137,16 @@ def _exact_releases(row: Row) -> list[Release]:
     return releases_on(replace(row.route, exporter=exporter, provider=provider))
 
 
-def _since(worked: Row | None, failing: Row) -> str:
+def _since(examiner: Examiner, worked: Row | None, failing: Row) -> str:
     if worked is None or not _fails(failing) or worked.verdict == Verdict.UNAVAILABLE:
         return ""
     if not worked.verdict.is_right:
         return f", and on {listed(_exact_releases(worked))}, which is said to work"
-    broken = _change_between(worked, failing)
+    broken = _change_between(examiner, worked, failing)
     return f", broken since {broken}" if broken else f", but not on {listed(_exact_releases(worked))}"
 
 
-def _change_between(older: Row, newer: Row) -> str | None:
+def _change_between(examiner: Examiner, older: Row, newer: Row) -> str | None:
     """The runtime's release from which the verdict is the newer row's. None if that takes more than small downloads."""
     package, stage = package_of(older.settings), older.stage or newer.stage
     if package is None or package_named(package).is_large or stage in (Stage.EXPORT, Stage.OPTIMIZE):
@@ -145,7 +155,7 @@ def _change_between(older: Row, newer: Row) -> str | None:
     if not (first and last) or Version(first) >= Version(last):
         return None
     try:
-        history = bisect_route(older._examiner, older.route, package, first, last)
+        history = bisect_route(examiner, older.route, package, first, last)
     except ScatterError:
         return None
     change = history.changes[-1] if history.changes else None

@@ -1,0 +1,109 @@
+"""Cut the part that one change touches out of a model, so that it can be timed and checked without any weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from scatterlab.dtypes import is_float
+from scatterlab.errors import ScatterError
+from scatterlab.graphs.editing import cut_out, splice
+from scatterlab.graphs.inputs import Feeds, random_array
+from scatterlab.graphs.runnable import Runnable
+from scatterlab.graphs.scatters import combine_of, is_scatter
+from scatterlab.graphs.scopes import to_proto
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.kernels.tolerance import EXACT, Tolerance
+from scatterlab.programs.onnx_models.evaluating import STEADY_CPU
+from scatterlab.programs.program import Example
+from scatterlab.rewriting.pair import RewritePair, expected_of
+from scatterlab.verdicts.judge import Judgement
+from scatterlab.verdicts.model_comparison import compare_models
+from scatterlab.verdicts.pairs import Case
+from scatterlab.verdicts.verdict import Verdict
+
+#: Makes the array for an input, from the shapes at one set of sizes and a bound for integers.
+Make = Callable[[ShapeInference, ir.Value, int], np.ndarray]
+
+_MAX_EMBEDDED, _MAX_ELEMENTS = 2**22, 2**26
+_INDEX_ARITHMETIC = ("Slice", "Range", "Unsqueeze", "Squeeze", "Reshape", "Concat", "Add", "Cast", "Transpose")
+
+
+class Subgraph:
+    """The nodes behind some values, as a model of their own."""
+
+    def __init__(
+        self,
+        inference: ShapeInference,
+        results: Sequence[ir.Value],
+        members: Collection[ir.Node],
+        make: Make,
+        *,
+        takes_index: bool,
+    ) -> None:
+        """`members` are the nodes that are replaced. With `takes_index`, their index is an input like their data."""
+        self._inference, self._make, self._scatters = inference, make, list(filter(is_scatter, members))
+
+        def belongs(node: ir.Node) -> bool:
+            return node in members or (not takes_index and self._follows_from_the_rest(node))
+
+        model, self._inputs = cut_out(inference.model, results, belongs, lambda v: inference.constant(v, _MAX_EMBEDDED))
+        self._is_typed = all(value in inference.shapes and value in inference.dtypes for value in self._inputs)
+        for value, copy in zip(self._inputs, model.graph.inputs) if self._is_typed else ():
+            # Dynamic sizes stay so, or the runtime would fold away what the real model has to compute.
+            copy.type = ir.TensorType(ir.DataType.from_numpy(inference.dtypes[value]))
+            copy.shape = ir.Shape(inference.onnx_shape(value) or ())
+        self.old = Runnable(to_proto(model), {})
+
+    def _follows_from_the_rest(self, node: ir.Node) -> bool:
+        """Index arithmetic and filled arrays."""
+        if node.op_type in ("Expand", "ConstantOfShape") or node.outputs[0] in self._inference.fixed:
+            return True
+        dtypes = (self._inference.dtypes.get(value) for value in (*node.inputs, *node.outputs) if value is not None)
+        return node.op_type in _INDEX_ARITHMETIC and all(dtype == np.int64 for dtype in dtypes)
+
+    def examples(self, sizings: Iterable[ShapeInference], count: int) -> list[Example]:
+        """Inputs at each of so many sets of sizes at which the original nodes run."""
+        found: list[Example] = []
+        for sized in sizings if self._is_typed else ():
+            if all(math.prod(sized.shapes.get(value, [math.inf])) <= _MAX_ELEMENTS for value in self._inputs):
+                forms = ({str(v.name): self._make(sized, v, bound) for v in self._inputs} for bound in (1000, 2))
+                example = Case.first_of(forms, lambda feeds: expected_of(self.old, feeds))
+                found += [example] if example else []
+            if len(found) >= count:
+                break
+        return found
+
+    def with_replacement(self, new: onnx.GraphProto, feeds: Feeds) -> Runnable:
+        model = self.old.editable()
+        splice(model, [new])
+        return Runnable(to_proto(model), feeds)
+
+    def check(self, new: onnx.GraphProto, examples: list[Example]) -> Judgement:
+        """Cells that are only moved must be exact."""
+        only_moves = all(combine_of(node) == "replace" for node in self._scatters)
+        cases = [Case.given("generated inputs", example) for example in examples]
+        names = [str(node.name) for node in self._scatters]
+        dropping = {f"node {names[0]}": (self.old, names)}
+        try:
+            replaced = self.with_replacement(new, {})
+            tolerance = EXACT if only_moves else Tolerance()
+            return compare_models(RewritePair(self.old, replaced, cases, STEADY_CPU, tolerance, dropping))
+        except ScatterError as error:
+            return Judgement(Verdict.ERROR, str(error))
+
+
+def with_extremes(name: str, shape: Any, dtype: np.dtype, bound: int, combines: set[str]) -> np.ndarray:
+    """A random array. If it holds floats, a few are infinite or NaN, and those must reach no other cell."""
+    # ONNX leaves NaN under max and min open.
+    extremes = (np.inf, -np.inf) if combines & {"max", "min"} else (np.inf, -np.inf, np.nan)
+    array = random_array(name, shape, dtype, bound)
+    if is_float(dtype) and array.size > 2 * len(extremes):
+        places = np.argsort(random_array(name, [min(array.size, 64)], np.dtype(float), 2))[: len(extremes)]
+        array.flat[places] = extremes
+    return array

@@ -1,0 +1,212 @@
+"""A Pair is what one comparison of models is about: a candidate, its reference, and the inputs to try on both."""
+
+from __future__ import annotations
+
+import abc
+import enum
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scatterlab.calls.call import Call
+from scatterlab.dtypes import is_float
+from scatterlab.errors import ScatterError, UnavailableError
+from scatterlab.graphs import variations
+from scatterlab.graphs.inputs import Axes, Feeds
+from scatterlab.kernels.tolerance import Tolerance
+from scatterlab.programs.program import Alteration, Example
+from scatterlab.verdicts.judge import MATCH, Judgement
+
+Outputs = list[Any]
+#: Gives the reference's answer for these inputs, or raises a ScatterError that says why it has none.
+Expect = Callable[[Feeds], Example]
+
+
+class Source(enum.Enum):
+    """Where a set of inputs comes from, which decides what it means if one side does not take it."""
+
+    #: From the user or their script. If the reference refuses them, something is left untested.
+    GIVEN = enum.auto()
+    #: Made for a shape that the user named. The candidate must run, even if the reference does not.
+    SHAPE = enum.auto()
+    #: Nobody asked about these, so only a proven fault counts.
+    MADE_UP = enum.auto()
+
+
+@dataclass(eq=False)
+class Case:
+    """One set of inputs to try. Of its forms, the first that the reference takes is used."""
+
+    name: str
+    source: Source
+    forms: Sequence[Feeds]
+    expect: Expect
+    #: Whether a reader is told if it could not be tried.
+    is_announced: bool = False
+
+    @classmethod
+    def given(cls, name: str, example: Example) -> Case:
+        return cls(name, Source.GIVEN, [example.feeds], lambda feeds: example)
+
+    @staticmethod
+    def first_of(forms: Iterable[Feeds], expect: Expect) -> Example | None:
+        answer = _first_answer(forms, expect)
+        return None if isinstance(answer, str) else answer
+
+    @cached_property
+    def example(self) -> Example | str:
+        """The reference's answer, or why it has none."""
+        return _first_answer(self.forms, self.expect)
+
+
+def _first_answer(forms: Iterable[Feeds], expect: Expect) -> Example | str:
+    refusal = ""
+    for feeds in forms:
+        try:
+            return expect(feeds)
+        except UnavailableError:
+            raise
+        except ScatterError as error:
+            refusal = refusal or str(error).partition("\n")[0]
+    return refusal
+
+
+@dataclass
+class Observed:
+    """The scatters inside the candidate, each judged exactly on the inputs that it really got."""
+
+    judgement: Judgement = MATCH
+    #: The keys of those that were seen to be right.
+    seen: Collection[Hashable] = ()
+    #: A fault that may come from observing itself, and so counts only if the outputs are wrong too.
+    suspected: Judgement = MATCH
+
+
+@dataclass
+class Retraced:
+    """What came of following the choices that the runtime was free to make, such as the order of duplicate writes."""
+
+    #: What the reference gives when it goes on from those choices, each of which was checked.
+    outputs: Outputs | None = None
+    cause: str = "the rounding of sums"
+    is_order: bool = False
+    #: The outputs that something unobservable can reach, and a sentence on what that is.
+    unseen: Collection[str] = ()
+    doubt: str = "The outputs differ after duplicate indices or ties, and it cannot be seen whether those explain it."
+    #: Where the fault lies, if that was found.
+    finding: str | None = None
+
+
+class Pair(abc.ABC):
+    """Only `run` and `names` are needed. What else a Pair can do lets more be explained, and more be proven."""
+
+    tolerance: Tolerance
+    #: The 16-bit float that the reference computes in, if there is one.
+    precision: str | None = None
+    #: The first is the subject's own example.
+    cases: Sequence[Case]
+    #: What a reader calls each scatter that a pass must have put to the test, by its key.
+    scatters: dict[Hashable, str]
+
+    @abc.abstractmethod
+    def names(self, example: Example) -> list[str]:
+        """Of the outputs."""
+
+    @abc.abstractmethod
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
+        """Run the candidate on the example's inputs, and give the worst that `assess` makes of its outputs."""
+
+    def refusal(self, feeds: Feeds) -> str | None:
+        """Why the candidate does not even take these inputs."""
+        return None
+
+    def remark_on(self, example: Example) -> str | None:
+        """What may be why the candidate fails on these inputs, although it is right on its own."""
+        return None
+
+    def altered(self, example: Example, alteration: Alteration) -> Outputs | None:
+        """What the reference gives when it is widened or jittered. None if that cannot be done."""
+        return None
+
+    def retrace(self, example: Example, agree: Callable[[Outputs, Outputs], bool]) -> Iterable[Retraced]:
+        """Cheaper attempts come first. `agree` tells whether two lists of outputs are the same apart from rounding."""
+        return ()
+
+    def observe(self, example: Example) -> Observed | None:
+        return None
+
+    def calls_of(self, example: Example, scatter: Hashable) -> list[Call] | None:
+        """The calls that this scatter made in the reference. None if that is not known."""
+        return None
+
+    def is_constant(self, example: Example, scatter: Hashable, *, only_positions: bool) -> bool:
+        """Whether no input can change this scatter's arrays, or the cells that it writes to."""
+        return False
+
+    def without_writes(self, example: Example, scatter: Hashable) -> Outputs | None:
+        """The outputs if this scatter wrote nothing."""
+        return None
+
+    def better_cases(self) -> Iterable[Case]:
+        """Inputs to try while some scatter or output has not been put to the test."""
+        return ()
+
+
+def _as_sound_as(own: Example, expect: Expect) -> Expect:
+    """Made-up inputs that bring infinities or NaN, which the example lacks, lie outside the model's domain."""
+
+    def is_finite(example: Example) -> bool:
+        arrays = (each for each in example.outputs or () if isinstance(each, np.ndarray) and is_float(each.dtype))
+        return all(np.isfinite(array).all() for array in arrays)
+
+    def expect_sound(feeds: Feeds) -> Example:
+        example = expect(feeds)
+        if is_finite(own) and not is_finite(example):
+            raise ScatterError("Its answer is not finite.")
+        return example
+
+    return expect_sound
+
+
+def value_cases(own: Example, expect: Expect) -> list[Case]:
+    kinds = {"other values": variations.other_values, "integers beyond the example's": variations.other_ranges}
+    sound = _as_sound_as(own, expect)
+    return [Case(name, Source.MADE_UP, [feeds], sound) for name, vary in kinds.items() for feeds in vary(own.feeds)]
+
+
+def provoking_cases(own: Example, expect: Expect, constants: Sequence[float]) -> Iterator[Case]:
+    for feeds in variations.provoking_values(own.feeds, constants):
+        yield Case("values that make its scatters write", Source.MADE_UP, [feeds], _as_sound_as(own, expect))
+
+
+def size_cases(
+    own: Example, expect: Expect, axes: Axes, limits: Mapping[str, tuple[int, int]], *, nearby: bool
+) -> list[Case]:
+    """Each dynamic axis at 1 and, with `nearby`, all of them one longer and one shorter, within their `limits`."""
+    sizes = {symbol: own.feeds[name].shape[axis] for symbol, ((name, axis), *_) in axes.items()}
+    cases, sound = [], _as_sound_as(own, expect)
+
+    def allows(symbol: str, size: int) -> bool:
+        lowest, highest = limits.get(symbol, (1, size))
+        return sizes[symbol] > 1 and lowest <= size <= highest
+
+    for change in (1, -1) if nearby else ():
+        symbols = [symbol for symbol, size in sizes.items() if size + change > 1 and allows(symbol, size + change)]
+        if changed := {place: sizes[symbol] + change for symbol in symbols for place in axes[symbol]}:
+            cases.append(Case("other shapes", Source.MADE_UP, list(variations.resized(own.feeds, changed)), sound))
+    for symbol in (symbol for symbol in axes if allows(symbol, 1)):
+        (name, axis), forms = axes[symbol][0], list(variations.with_size(own.feeds, axes, symbol, 1))
+        cases.append(Case(f"size 1 on axis {axis} of {name}", Source.MADE_UP, forms, sound, is_announced=True))
+    return cases
+
+
+def shape_cases(own: Example, expect: Expect, axes: Axes, shapes: Any) -> list[Case]:
+    cases = []
+    for sizes in variations.shapes_asked_for(shapes, own.feeds, axes):
+        forms = list(variations.resized(own.feeds, sizes))
+        name = variations.describe_shapes({name: forms[0][name] for name in shapes})
+        cases.append(Case(f"the shape {name}", Source.SHAPE, forms, expect))
+    return cases
