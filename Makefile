@@ -3,11 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # The tests of `make check`, less those marked `slow`. Together with the lint, they should take about a minute.
-QUICK := tests/calls tests/editor tests/frontend tests/teaching tests/verdicts tests/test_project.py tests/test_timing.py \
+QUICK := tests/calls tests/editor tests/frontend tests/graphs tests/teaching tests/verdicts tests/test_project.py tests/test_timing.py \
 	tests/exporters/test_upgrade.py tests/exporters/test_upstream_changes.py tests/programs/test_models.py \
 	tests/widgets/test_panes.py
 
-.PHONY: lab lint check test test-gpu
+.PHONY: lab lint check test test-wide test-gpu
 
 # Options for JupyterLab go in ARGS: make lab ARGS="--port 9000"
 lab: .venv/.lab
@@ -22,10 +22,13 @@ lint: .venv/.test node_modules/.installed
 	node --test $$(find tests/frontend -name '*.test.js')
 
 check: lint
-	$(PYTEST) -m "not slow and not browser" $(QUICK) $(ARGS)
+	$(PYTEST) -m "not slow and not browser and not wide" $(QUICK) $(ARGS)
 
 test: lint
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not wide" $(ARGS)
+
+test-wide: .venv/.test
+	$(PYTEST) -m wide $(ARGS)
 
 test-gpu: .venv/.test
 	$(INSTALL) --editable ".[cuda]"

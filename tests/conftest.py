@@ -1,3 +1,4 @@
+import collections
 import os
 import shutil
 import subprocess
@@ -14,6 +15,22 @@ def _has_gpu():
     return (
         bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark what `make test` leaves to `make test-wide`, before -m chooses by the marks."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("releases"):
+            item.add_marker("wide")
+        if marker := item.get_closest_marker("sampled"):
+            cases[item.nodeid.partition("[")[0], marker.args[0]].append(item)
+    for (_, count), members in cases.items():
+        kept = {number * len(members) // count for number in range(count)}
+        for number, item in enumerate(members):
+            if number not in kept:
+                item.add_marker("wide")
 
 
 def pytest_runtest_setup(item):

@@ -50,6 +50,7 @@ def test_check(arguments, status, expected, capsys, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.wide
 def test_checking_a_script_leaves_the_slow_imports_to_the_workers():
     code = f"import sys; from scatterlab.cli import main; main(['check', {str(REPORTS / 'pasted/bare_lines.txt')!r}]); "
     code += "print({'torch', 'onnxruntime', 'onnx_ir', 'onnx.reference'} & set(sys.modules))"

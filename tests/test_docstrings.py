@@ -24,6 +24,7 @@ def test_a_public_function_documents_each_parameter_and_has_an_example(name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if ">>> " in inspect.getdoc(value)])
+@pytest.mark.sampled(6)
 def test_each_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for test in doctest.DocTestFinder().find(PUBLIC[name], name, globs={"sl": sl, "np": np}):

@@ -59,6 +59,7 @@ def case(entry):
 
 
 @pytest.mark.parametrize("entry", [case(entry) for entry in gallery() if entry.repeats == 1])
+@pytest.mark.sampled(5)
 def test_each_case_is_valid_and_gives_the_documented_verdict(entry):
     row = entry.check()
     if row.verdict == "unavailable" and entry.provider == "openvino":

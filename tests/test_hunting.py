@@ -97,6 +97,7 @@ def test_an_interrupted_hunt_keeps_what_it_found():
     assert found and not any(each.shrunk for each in found)
 
 
+@pytest.mark.wide
 def test_our_own_exporter_gives_nothing(capsys):
     assert main(["hunt", "--cases", "400", "--exporter", "scatterlab", "--opset", "13", "--opset", "18", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"examined": 400, "interrupted": False, "findings": []}
@@ -116,6 +117,7 @@ def test_the_page_lists_every_script():
 @pytest.mark.upstream(update="docs/hunting.md, docs/findings/ and FAILURES in this file")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", FAILURES)
+@pytest.mark.sampled(3)
 def test_each_documented_finding_still_fails(name):
     script = str(DOCS / "findings" / f"{name}.py")
     with pytest.raises(Exception) as caught:

@@ -64,6 +64,7 @@ def fetch(url, token=None):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git", "binder"])
+@pytest.mark.wide
 def test_an_installed_scatterlab_opens_notebooks_that_run(way, repository, tmp_path):
     environment = install(way, repository, tmp_path)
     notebooks = tmp_path / "scatterlab-notebooks"

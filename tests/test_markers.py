@@ -27,6 +27,22 @@ def test_our_own():
 """
 
 
+def test_the_two_halves_together_hold_each_test_once(tmp_path):
+    shutil.copy(ROOT / "tests" / "conftest.py", tmp_path)
+    (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers =\n  wide\n  sampled\n  releases")
+    sample = "import pytest\n@pytest.mark.sampled(2)\n@pytest.mark.parametrize('n', range(6))\ndef test_many(n): pass\n"
+    (tmp_path / "test_sample.py").write_text(sample + "@pytest.mark.releases\ndef test_old(): pass\n")
+
+    def collected(marks):
+        command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", marks]
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+        printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        return [line.partition("::test_")[2] for line in printed.splitlines() if "::" in line]
+
+    assert collected("not wide") == ["many[0]", "many[3]"]
+    assert collected("wide") == ["many[1]", "many[2]", "many[4]", "many[5]", "old"]
+
+
 def test_only_a_failing_upstream_test_says_that_the_bug_may_be_fixed(tmp_path):
     shutil.copy(ROOT / "tests" / "conftest.py", tmp_path)
     (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = upstream")

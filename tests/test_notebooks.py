@@ -149,6 +149,7 @@ def plain_install(tmp_path):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.sampled(2)
 def test_it_runs_cleanly_and_shows_what_its_text_says(name, tmp_path, plain_install):
     copy = Path(shutil.copytree(ROOT, tmp_path / "notebooks"))
     before, notebook = set(copy.rglob("*")), read(name)
@@ -169,6 +170,7 @@ def test_it_runs_cleanly_and_shows_what_its_text_says(name, tmp_path, plain_inst
 
 
 @pytest.mark.parametrize(("name", "old", "new", "pattern", "count"), INVITED)
+@pytest.mark.sampled(1)
 def test_a_change_that_its_text_invites_works(name, old, new, pattern, count, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # The cells that show widgets and reports are left to the test above.

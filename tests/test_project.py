@@ -133,6 +133,7 @@ def test_the_headless_part_needs_no_widget_package():
 )
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.slow
+@pytest.mark.sampled(2)
 def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL), {}

@@ -75,14 +75,18 @@ def _replace_by_definitions(model: ir.Model, nodes: list[ir.Node], opset: int) -
                 body = onnx.FunctionProto.FromString(made)
         if body is None or not body.node:
             raise refusal(node, opset, "the operator did not exist")
-        function = ir.serde.deserialize_function(body)
+        # A definition names every output of its operator, and may compute only those that the node has.
+        wanted = [value for value in node.outputs if value.name]
+        outputs = [name for name, value in zip(body.output, node.outputs) if value.name]
+        function = ir.serde.deserialize_function(onnx.FunctionProto(input=body.input, output=outputs, node=body.node))
         function.domain, function.name = _DEFINITIONS, f"{node.op_type}_{number}"
         model.functions[function.identifier()] = function
         defaults = (entry.default_value for entry in schema.attributes.values() if entry.default_value.type)
         for default in defaults:
             node.attributes.setdefault(default.name, ir.serde.deserialize_attribute(default))
-        node.domain, node.op_type = function.domain, function.name
-        node.resize_outputs(len(function.outputs))
+        call = ir.Node(_DEFINITIONS, function.name, node.inputs, node.attributes.values(), num_outputs=len(wanted))
+        assert node.graph is not None
+        ir.convenience.replace_nodes_and_values(node.graph, node, [node], [call], wanted, call.outputs)
     inline_functions(model)
 
 

@@ -38,11 +38,12 @@ def other_values(feeds: Feeds) -> Iterator[Feeds]:
             return array
         if _is_mask(name, array):
             return _other_mask(array, keeps_counts)
-        moved = np.array(np.roll(array, 1) if keeps_counts else generator.choice(array.reshape(-1), array.shape))
         if is_float(array.dtype):
-            return _other_floats(array, moved if keeps_counts else array, generator, keeps_counts)
-        if not keeps_counts:
-            moved.flat[-1] = moved.flat[0]
+            return _other_floats(array, np.roll(array, 1) if keeps_counts else array, generator, keeps_counts)
+        if keeps_counts or array.size < 2:
+            return np.roll(array, 1)
+        moved = generator.choice(array.reshape(-1), array.shape)
+        moved.flat[-1] = moved.flat[0]
         return moved
 
     for keeps_counts in (True, False):
@@ -89,6 +90,10 @@ def other_ranges(feeds: Feeds) -> Iterator[Feeds]:
 def provoking_values(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds]:
     """For a scatter that has changed nothing so far. `constants` are what the model compares values with."""
     yield from itertools.islice(_near_constants(feeds, constants), _MAX_PROVOKING)
+    for name, array in list(_numbers_among(feeds).items())[:_MAX_INTEGER_INPUTS]:
+        # With no duplicate indices, no difference can be put down to their order.
+        if array.dtype.kind == "i" and not _is_mask(name, array) and np.unique(array).size < array.size:
+            yield feeds | {name: np.arange(array.size).reshape(array.shape).astype(array.dtype)}
     yield from itertools.islice(_outgrowing(feeds), _MAX_PROVOKING)
 
 
@@ -104,7 +109,7 @@ def _near_constants(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds]
             step = max(abs(constant) / 2, 1) if is_float(array.dtype) else 1
             near = [constant, constant + step, constant - step]
             if not is_float(array.dtype):
-                lowest, highest = (0, 1) if _is_mask(name, array) else integer_range(array.dtype)
+                lowest, highest = (0, 1) if "mask" in name.lower() else integer_range(array.dtype)
                 near = [int(each) for each in near if (lowest if constant <= 0 else 0) <= each <= highest]
                 # An integer becomes negative only if the model itself looks for a negative one.
                 near = [each for each in near if each >= 0 or constant < 0 or array.min() < 0]

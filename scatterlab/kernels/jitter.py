@@ -49,8 +49,11 @@ def absolute_error(operator: str, operand: np.ndarray) -> np.ndarray | float:
 
 class Jitter:
     def __init__(self, seed: int, precision: str | None = None) -> None:
-        """With `precision`, every result moves as if it had been computed in that dtype."""
-        self._generator, self._precision = np.random.default_rng(seed), precision
+        """With `precision`, every result moves as if it had been computed in that dtype.
+
+        An odd seed moves everything the other way from the seed before it, so that one of them crosses a threshold.
+        """
+        self._generator, self._sign, self._precision = np.random.default_rng(seed // 2), (-1) ** seed, precision
 
     def moved(self, operator: str, array: np.ndarray, operand: np.ndarray | None = None) -> np.ndarray:
         """`array` is the operator's result for this `operand`, or else an operand itself."""
@@ -64,5 +67,7 @@ class Jitter:
         # Small whole numbers are mostly exact, and are often used as indices.
         stays = ~np.isfinite(values) | ((values == np.round(values)) & (np.abs(values) < 1 / spacing))
         with np.errstate(all="ignore"):
-            moved = cast(np.asarray(values + reach * self._generator.uniform(-1, 1, array.shape)), array.dtype)
+            moved = cast(
+                np.asarray(values + self._sign * reach * self._generator.uniform(-1, 1, array.shape)), array.dtype
+            )
             return np.where(stays | ~np.isfinite(moved), array, moved)

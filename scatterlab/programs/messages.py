@@ -18,6 +18,8 @@ class Record(TypedDict):
     origin: str
     file: str
     line: int
+    #: The same text for this place in the code in every run and in every process.
+    site: str
     #: The names of the call's arrays that were tensors, and so are values of the graph.
     tensors: list[str]
     #: For a write through a view, where the view's cells lie in the tensor under it.
@@ -133,4 +135,6 @@ class ScriptReply(TypedDict):
     obstacle: str | None
     #: Whether it asked for CUDA and ran on the CPU.
     on_cpu: bool
-    has_cuda: bool
+    #: Whether it looked for CUDA and found none, and whether some scatter ran on it.
+    missed_cuda: bool
+    used_cuda: bool

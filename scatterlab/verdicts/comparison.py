@@ -46,22 +46,33 @@ def examiners_for(subject: Any, checks: Mapping[str, Any] | None = None) -> list
     if not isinstance(subject, Exportable):
         hint = "For an ONNX model or a file, use sl.load. For a torch module, use sl.capture."
         raise ScatterError(f"Expected a Call or a Program, but got a {type(subject).__name__}. {hint}")
-    from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
-    from scatterlab.verdicts.onnx_examiner import OnnxExaminer
     from scatterlab.verdicts.program_examiner import Checks
-    from scatterlab.verdicts.torch_examiner import TorchExaminer
 
     if isinstance(inputs, Mapping | str) or not isinstance(inputs, Iterable | None):
         raise ScatterError("inputs must be a list of examples, even if there is only one: inputs=[example].")
     examiners: list[Examiner] = []
     for step in getattr(subject, "steps", [None]):
         program = step.program if step else subject
-        kind: Any = OnnxExaminer if isinstance(program, OnnxProgram) else TorchExaminer
         # What the user adds is for a script's first model.
         added = Checks(**checks, inputs=list(inputs or ()))
-        examiners.append(kind(program, step, Checks(added.rtol, added.atol) if examiners else added))
+        examiners.append(
+            _examiner_class(program)(program, step, Checks(added.rtol, added.atol) if examiners else added)
+        )
         examiners[-1].source = next((each for each in examiners if step and each.step is step.source), None)
     return examiners
+
+
+def _examiner_class(program: Any) -> Any:
+    """Each is loaded only for its own kind of Program, since the one for ONNX models loads onnx-ir."""
+    from scatterlab.programs.torch_models.torch_program import TorchProgram
+
+    if isinstance(program, TorchProgram):
+        from scatterlab.verdicts.torch_examiner import TorchExaminer
+
+        return TorchExaminer
+    from scatterlab.verdicts.onnx_examiner import OnnxExaminer
+
+    return OnnxExaminer
 
 
 def examiner_for(subject: Any, step: int = 0) -> Examiner:
@@ -103,7 +114,8 @@ def _with_culprit(examiner: Examiner, row: Row) -> Row:
     if alone is None or (culprit := alone._judgement.culprit) is None:
         remark = "No scatter fails in this way on its own, so the fault lies elsewhere or needs its context."
         return replace(row, _judgement=judgement.with_note(remark))
-    remark = f"The first scatter that fails in this way on its own is at {call_of(alone).origin}."
+    origin = call_of(alone).origin if culprit >= len(calls) else calls[culprit].origin
+    remark = f"The first scatter that fails in this way on its own is at {origin}."
     return replace(row, _judgement=replace(judgement, culprit=culprit).with_note(remark))
 
 

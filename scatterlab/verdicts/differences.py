@@ -22,7 +22,7 @@ from scatterlab.verdicts.verdict import Verdict
 Arrays = dict[str, Any]
 
 #: Rounding may move a cell this many times as far as it moved in the furthest of so many jittered runs.
-_MARGIN, _JITTERED_RUNS = 4, 4
+_MARGIN, _JITTERED_RUNS = 4, 6
 #: Rounding excuses no more than this share of an output's largest cell. Past that, a fault could hide in it.
 _MAX_ROUNDING = 0.05
 
@@ -160,8 +160,10 @@ def _rounding(judge: OutputJudge, left: Difference) -> None:
         far: Any = left.far[name]
         if not (runs := [run[name] for run in judge.jittered if name in run]):
             continue
-        is_reached = np.any([same_values(found, run) for run in runs], 0)
-        if is_inexact(expected.dtype):
+        if not is_inexact(expected.dtype):
+            # An integer is never excused. But if rounding flips most of those that differ, it may have flipped all.
+            is_reached = np.full(far.shape, np.any([found == run for run in runs], 0)[far].mean() >= 0.5)
+        else:
             with np.errstate(all="ignore"):
                 centre, error = in_full(judge.expected[name]), np.abs(in_full(found) - in_full(expected))
                 noise = np.nan_to_num(np.max([np.abs(in_full(run) - centre) for run in runs], 0), posinf=0)

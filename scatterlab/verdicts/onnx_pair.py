@@ -229,9 +229,9 @@ class OnnxPair(Pair):
         chosen |= {node.name for node in self._visible if not self._is_in_index_order(node, values)}
         pinned, is_order = self._pinned(example, chosen, values), bool(undefined or checked["ties"])
         if checked["disputed"]:
-            dispute = (
-                f"{provider.name} and ONNX's evaluator disagree at node {checked['disputed'][0]}, which is no scatter"
-            )
+            disputed = next(node for node in self._meant.ir.graph if node.name in checked["disputed"])
+            place = f"node {disputed.name} ({disputed.op_type}), which is no scatter"
+            dispute = f"{provider.name} and ONNX's evaluator disagree at {place}"
             if runtime_of(provider) is runtime_of(Provider("cpu")):
                 doubt = f"{dispute}, and either may be at fault. Give a baseline to settle it."
                 yield Retraced(unseen=self._reached_by(checked["disputed"]), doubt=doubt)

@@ -1,4 +1,7 @@
-"""Set a torch model's export, or its compiled form, beside torch eager."""
+"""Set a torch model's export, or its compiled form, beside torch eager.
+
+Few torch models need onnx-ir here, and it is slow to load, so what uses it is imported where it is needed.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from scatterlab.calls.arguments import map_arrays
-from scatterlab.calls.call import Call
+from scatterlab.calls.call import Call, writes_of
 from scatterlab.dtypes import half_among, same_values
 from scatterlab.errors import OtherScattersError, RouteError, ScatterError, TimeLimitError, UnavailableError, error_for
 from scatterlab.exporters.exported import Exported
-from scatterlab.graphs import altering
-from scatterlab.graphs.draws import distribution_of, random_nodes
 from scatterlab.graphs.feeds import convert_feeds
 from scatterlab.graphs.inputs import Feeds
+from scatterlab.graphs.protos import SCATTER_BUILDERS, nodes_in
 from scatterlab.graphs.runnable import Runnable
-from scatterlab.graphs.scatters import scatters_in
+from scatterlab.kernels import orders
+from scatterlab.kernels.tolerance import Tolerance
 from scatterlab.programs.messages import Pins
 from scatterlab.programs.program import Alteration, Example
 from scatterlab.programs.torch_models.torch_program import Eager, TorchProgram
@@ -39,8 +42,8 @@ class _TorchPair(Pair):
     def __init__(self, examiner: ProgramExaminer, program: TorchProgram, cases: Sequence[Case]) -> None:
         self._examiner, self._program, self.cases, self.tolerance = examiner, program, cases, examiner.tolerance
         self.precision, self.scatters = half_among(program.dtypes), {}
-        for (line, count), number in program.eager.numbers.items():
-            self.scatters[line, count] = (
+        for (site, count), number in program.eager.numbers.items():
+            self.scatters[site, count] = (
                 f"{program.calls[number].origin}{f', in its run number {count},' * (count > 1)}"
             )
 
@@ -79,27 +82,51 @@ class _Probe:
     observed: Observed = field(default_factory=Observed)
 
 
+def _scatters_on_data(exported: Exported) -> list[str]:
+    """Those inside TorchScript code are not seen eagerly. An exporter makes others, to work out shapes."""
+    if not any(node.op_type in SCATTER_BUILDERS for node in nodes_in(exported.proto)):
+        return []
+    from scatterlab.graphs.scatters import scatters_in
+    from scatterlab.graphs.shapes import ShapeInference
+
+    fixed = ShapeInference(exported.ir).fixed
+    return [str(node.name) for node in scatters_in(exported.ir) if node.outputs[0] not in fixed]
+
+
+def _with_same_draws(exported: Runnable, draws: list[str]) -> Runnable | None:
+    """The graph with the numbers that torch was given. None if it does not draw from those distributions in turn."""
+    if not draws:
+        return exported
+    from scatterlab.graphs.altering import with_fixed_draws
+    from scatterlab.graphs.draws import distribution_of, random_nodes
+
+    steady = with_fixed_draws(exported)
+    return steady if steady is not exported and draws == list(map(distribution_of, random_nodes(exported.ir))) else None
+
+
+def _is_near_some_write(call: Call, found: np.ndarray, tolerance: Tolerance) -> bool:
+    """Whether each cell is, within the tolerance, the call's result or another of the values that replace it."""
+    writes, expected = writes_of(call), call.result()
+    if writes.combine != "replace" or not tolerance.fits(found, expected):
+        return False
+    cells = np.flatnonzero(tolerance.far_cells(found, expected))
+    is_near, values = np.zeros(cells.size, bool), found.reshape(-1)[cells]
+    for places, written in orders.writes_into(writes, cells):
+        is_near[places[~tolerance.far_cells(values[places], written.astype(found.dtype))]] = True
+    return bool(is_near.all())
+
+
 class ExportPair(_TorchPair):
     def __init__(
         self, examiner: ProgramExaminer, program: TorchProgram, cases: Sequence[Case], exported: Exported, route: Route
     ) -> None:
         super().__init__(examiner, program, cases)
         self._exported, self._route, self.remarks = exported, route, list[str]()
-        self._graph = altering.with_fixed_draws(exported) if program.eager.draws else exported
+        steady = None if program.eager.is_random else _with_same_draws(exported, program.eager.draws)
+        self._graph, self.has_same_draws = steady or exported, steady is not None
         self._probes: dict[tuple[Example, bool], _Probe | None] = {}
         if not program.calls:
-            # Those inside TorchScript code are not seen eagerly.
-            self.scatters = {node.name: f"node {node.name}" for node in scatters_in(exported.ir)}
-
-    @property
-    def has_same_draws(self) -> bool:
-        """Whether torch and the graph can be given the same random numbers, or draw none."""
-        eager = self._program.eager
-        if eager.is_random or not eager.draws:
-            return not eager.is_random
-        return self._graph is not self._exported and eager.draws == list(
-            map(distribution_of, random_nodes(self._exported.ir))
-        )
+            self.scatters = {name: f"node {name}" for name in _scatters_on_data(exported)}
 
     def names(self, example: Example) -> list[str]:
         return [f"output_{number}" for number in range(len(example.outputs or ()))]
@@ -140,8 +167,10 @@ class ExportPair(_TorchPair):
     def without_writes(self, example: Example, scatter: Hashable) -> Outputs | None:
         if self._program.calls:
             return super().without_writes(example, scatter)
+        from scatterlab.graphs.altering import without_writes
+
         with contextlib.suppress(RouteError):
-            dropping = altering.without_writes(self._on(self._graph, example.feeds), [str(scatter)])
+            dropping = without_writes(self._on(self._graph, example.feeds), [str(scatter)])
             return execute(dropping, self._route.provider).outputs
         return None
 
@@ -182,7 +211,8 @@ class ExportPair(_TorchPair):
         tolerance = replace(self.tolerance, precision=self.precision)
 
         def is_right(call: Call, given: dict[str, np.ndarray], pin: np.ndarray) -> bool:
-            return all(tolerance.accepts(given[name], call.arrays[name]) for name in given) or judge(call, pin).is_right
+            got_the_same = all(tolerance.accepts(given[name], call.arrays[name]) for name in given)
+            return got_the_same or judge(call, pin).is_right or _is_near_some_write(call, pin, tolerance)
 
         is_usable = pinned.outputs and probe.observed.judgement.is_right and len(pinned.calls) == len(probe.given)
         are_right = is_usable and all(map(is_right, pinned.calls, probe.given, probe.pins["scatters"]))
@@ -212,7 +242,7 @@ class ExportPair(_TorchPair):
             inner = sum(len(record["tensors"]) + 1 + (record["view"] is not None) for record in eager.records)
             if len(probed.proto.graph.output) != eager.output_count + inner + (eager.choices if deep else 0):
                 return None
-            steady = altering.with_fixed_draws(probed) if eager.draws else probed
+            steady = _with_same_draws(probed, eager.draws) or probed
             judgement = run_and_judge(self._on(steady, eager.feeds), self._route, assess)
         except ScatterError as error:
             if isinstance(error, UnavailableError | TimeLimitError) or getattr(error, "from_outside", False):
@@ -232,13 +262,13 @@ class ExportPair(_TorchPair):
             probe.given.append(given)
             probe.pins["scatters"].append(result)
             real = call.replace(**map_arrays(call.arguments, given.get), check=False)
-            judgement = examiner.judge_scatter(number, str(call.origin), real, result)
+            judgement = examiner.judge_scatter(number, str(self._program.calls[number].origin), real, result)
             if record["view"] is not None:
                 cells, base = record["view"], next(values)
                 checkable = cells.shape == result.shape and cells.max(initial=-1) < base.size
                 if judgement.is_right and checkable and not same_values(base.reshape(-1)[cells], result).all():
                     detail = "It writes through a view, and the tensor under the view does not get the writes."
-                    judgement = examiner.blame(number, Judgement(Verdict.WRONG, detail), call.origin)
+                    judgement = examiner.blame(number, Judgement(Verdict.WRONG, detail))
             if judgement.is_right or record["view"] is None:
                 observed.judgement = worst(observed.judgement, judgement)
             else:

@@ -43,6 +43,7 @@ def backwards(array):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.sampled(5)
 def test_random_calls_in_every_layout(operation, kernel):
     calls = (random_call(seed, operation) for seed in itertools.count())
     # Each dtype has loops of its own to compile, and tests/kernels goes through those.

@@ -81,6 +81,7 @@ def test_equality_is_by_content():
 @pytest.mark.parametrize("library", ["scatterlab", "torch", "numpy"])
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.slow
+@pytest.mark.sampled(1)
 def test_printed_code_runs_as_it_stands(library):
     large = sl.index_add(np.zeros((3, 400)), 0, [2, 2, 0], np.arange(1200.0).reshape(3, 400))
     for call in [large, *(random_call(seed, operation) for operation in OPERATIONS for seed in range(60))]:

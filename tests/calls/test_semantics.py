@@ -27,6 +27,7 @@ def fused_spacings(call):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(1)
 def test_opinfo_samples(dtype):
     cases = opinfo_cases(dtype)
     assert len(cases) == (262 if "float" in dtype else 197 if dtype == "bool" else 253)
@@ -61,6 +62,7 @@ def test_onnx_backend_cases():
 
 @pytest.mark.parametrize("operation", TORCH_OPERATIONS)
 @pytest.mark.slow
+@pytest.mark.sampled(5)
 def test_random_calls_agree_with_torch(operation):
     for seed in range(1500 if operation == "setitem" else 400):
         call = random_call(seed, operation)
@@ -89,6 +91,7 @@ def damaged(call, generator):
 
 @pytest.mark.parametrize("operation", TORCH_OPERATIONS)
 @pytest.mark.slow
+@pytest.mark.sampled(5)
 def test_refuses_what_torch_refuses(operation):
     generator, refused = np.random.default_rng(0), 0
     for seed in range(500):

@@ -42,6 +42,7 @@ def newest_runtime_opset():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(1)
 def test_every_opinfo_sample_matches_torch(dtype):
     for call, expected in opinfo_cases(dtype):
         found = assert_right(checked_export(call), call)
@@ -50,6 +51,7 @@ def test_every_opinfo_sample_matches_torch(dtype):
 
 
 @pytest.mark.parametrize("opset", OPSETS)
+@pytest.mark.sampled(3)
 def test_every_opset_static_and_dynamic(opset):
     provider = "cpu" if opset <= newest_runtime_opset() else "reference"
     for call, _ in opinfo_cases("float32")[opset % 3 :: 3]:
@@ -61,6 +63,7 @@ def test_every_opset_static_and_dynamic(opset):
 
 
 @pytest.mark.parametrize("operation", TORCH_OPERATIONS)
+@pytest.mark.sampled(3)
 def test_a_dynamic_export_reruns_at_other_shapes(operation):
     sizes = set()
     for seed in range(120 if operation in ("setitem", "index_put", "scatter_reduce") else 50):
@@ -75,6 +78,7 @@ def test_a_dynamic_export_reruns_at_other_shapes(operation):
 
 
 @pytest.mark.parametrize("operation", TORCH_OPERATIONS)
+@pytest.mark.sampled(3)
 def test_any_array_may_be_a_constant(operation):
     generator = np.random.default_rng(0)
     for seed in range(1000, 1080):

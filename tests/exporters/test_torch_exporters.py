@@ -53,6 +53,7 @@ def run_on(model, arrays):
 
 
 @pytest.mark.parametrize("operation", TORCH_OPERATIONS)
+@pytest.mark.sampled(2)
 def test_the_translation_table_lowers_every_operation(operation):
     example = getattr(sl, operation)(**OPERATIONS[operation].example)
     for number, call in enumerate([example, random_call(1, operation), random_call(2, operation)]):
@@ -146,6 +147,7 @@ class SymbolicNumbers(torch.nn.Module):
 
 
 @pytest.mark.parametrize("layer", [CachedAttention, MessagePassing, ExpertDispatch, SymbolicNumbers])
+@pytest.mark.sampled(1)
 def test_real_layers_with_dynamic_shapes(layer):
     torch.manual_seed(0)
     module = layer()

@@ -47,6 +47,7 @@ def values(random, dtype, *shape):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.sampled(3)
 def test_random_calls(operation, eager_to_share, monkeypatch):
     # Each dtype and operator of an update has a loop of its own to compile.
     for seed in range(60 if operation == "setitem" else 150):
@@ -55,6 +56,7 @@ def test_random_calls(operation, eager_to_share, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(2)
 def test_every_reduction_by_element_and_by_row(dtype, eager_to_share):
     """Long enough for several batches and for the vector loops, with a ragged end to each."""
     random = np.random.default_rng(1)

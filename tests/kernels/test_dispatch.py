@@ -94,6 +94,7 @@ def test_many_threads_can_call_at_once():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.wide
 def test_beside_torch_and_onnx_runtime_and_after_a_fork_in_mid_call():
     script = """
 import signal, threading, time
@@ -129,6 +130,7 @@ finally:
     run(script, ORT_DISABLE_TELEMETRY="1")
 
 
+@pytest.mark.wide
 def test_an_install_that_cannot_be_written_to(tmp_path):
     install = tmp_path / "site" / "scatterlab"
     shutil.copytree(Path(sl.__file__).parent, install, ignore=shutil.ignore_patterns("__pycache__", "static"))

@@ -30,6 +30,7 @@ def interpret(*arguments):
     return child.stdout
 
 
+@pytest.mark.wide
 def test_in_the_interpreter():
     assert interpret(gpu_checks.__file__).split() == list(gpu_checks.CHECKS)
 

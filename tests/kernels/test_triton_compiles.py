@@ -85,6 +85,7 @@ def expected_atomics(dtype, reduction):
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.sampled(2)
 def test_each_reduction_compiles_to_its_atomic(dtype, capability):
     for number, reduction in enumerate(REDUCTIONS):
         # Each kernel gets each dtype and reduction, on one of the two targets.

@@ -33,6 +33,7 @@ def detail_of(call, **route):
 
 
 @pytest.mark.parametrize("name", WITH_CALL)
+@pytest.mark.sampled(5)
 def test_each_call_gives_its_message(name):
     assert names_in(detail_of(MESSAGES[name].call, **MESSAGES[name].route)) == [name]
 

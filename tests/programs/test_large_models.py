@@ -130,6 +130,7 @@ def test_a_rewrite_is_tried_whether_or_not_the_model_fits_one_file(fits_one_file
 
 @pytest.mark.parametrize(("reduction", "verdict"), [("amax", "match"), ("mean", "wrong")])
 @pytest.mark.upstream
+@pytest.mark.sampled(1)
 def test_a_script_with_a_large_model(reduction, verdict):
     program = sl.from_code(SCRIPT.replace("REDUCTION", reduction))
     (row,) = sl.compare(program, exporters="dynamo", providers="cpu", diagnose=False).rows
@@ -155,6 +156,7 @@ def test_a_bug_report_leaves_it_in_a_file(fits_one_file, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["one file", "external data", "zip", "ModelProto", "Program"])
+@pytest.mark.sampled(2)
 def test_it_is_rewritten_and_run_whole_in_every_form(form, tmp_path):
     makers = {"ModelProto": large_model, "Program": lambda: sl.load(large_model())}
     given = makers[form]() if form in makers else saved(tmp_path, form)

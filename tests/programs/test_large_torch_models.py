@@ -62,6 +62,7 @@ def test_a_stored_parameter_is_what_torch_would_copy(tmp_path):
 
 
 @pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.sampled(1)
 def test_each_export_is_judged_against_the_weights_that_it_had(dynamo):
     export = f"program = torch.onnx.export(model, arguments, 'm.onnx', dynamo={dynamo})\n"
     script = MODEL + "model = Embedded().eval()\n" + f"{export}model.table.weight.data += 1\n" * 2
@@ -102,6 +103,7 @@ nonlocal broken
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems keep a mapped file's pages until they need them.")
+@pytest.mark.wide
 def test_a_script_s_worker_does_not_keep_the_weights_while_it_is_idle():
     def largest_process(rows):
         for worker in pool.workers():

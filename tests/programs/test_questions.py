@@ -44,6 +44,7 @@ def run_script(script, tmp_path):
         ("frozen_size.py", ["wrong export"], "integers beyond the example's", "out of data bounds"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_report_that_fails(name, rows, words, script_says, tmp_path):
     report = report_on(name)
     assert report.conclusion == "fails" and repr(report).startswith("Fails: ")
@@ -92,6 +93,7 @@ def test_named_routes_do_not_hide_what_the_script_did():
         ("message_only.md", 2, "call = sl.scatter("),
     ],
 )
+@pytest.mark.sampled(4)
 def test_strict_statuses_and_json(name, status, words, capsys):
     found, document = check(name, capsys)
     assert found == status and words in json.dumps(document)

@@ -141,7 +141,7 @@ def test_a_sound_script_passes(name):
         (f"```python\n{EXPORTED}```\n```sh\ntrtexec --onnx=m.onnx\n```", "(trtexec --onnx=m.onnx) was not run"),
         (f"```python\n{EXPORTED}```\n```python\ny = torch.ones(3\n```", "That part was left out"),
         (EXPORTED.replace("x.scatter_add(0, i, x)", "x.scatter_add_(0, i, x * 1) * 2"), "The write to the input x"),
-        (EXPORTED.replace("0, i, x)", "0, i, torch.rand_like(x))"), "random numbers"),
+        (EXPORTED.replace("0, i, x)", "0, i, torch.randint_like(x, 9))"), "random numbers"),
         (START + "Add()(x, i)\ntorch.export.export(Add(), (x, i))", "torch.export.export gave at line 7"),
         (EXPORTED + "import sys\nassert sys.gettrace() is None", "Line 8 cannot be watched"),
     ],
@@ -149,6 +149,21 @@ def test_a_sound_script_passes(name):
 def test_what_was_not_tested_keeps_a_report_from_passing(text, reason):
     report = report_on(text)
     assert report.conclusion == "untested" and reason in " ".join(report.untested), report
+
+
+def test_what_a_script_did_is_observed_and_not_read_from_its_text():
+    mentions = "# Not with cuda, openvino or torch.jit.script: torch.cuda.is_available() is False here.\n"
+    report_on(mentions + EXPORTED).assert_passes()
+    uncalled = "def never(x):\n    x[0] = 1\n"
+    assert "(x[0] = 1) never ran" in report_on(mentions + EXPORTED + uncalled).summary
+    looks = EXPORTED + "from torch.cuda import is_available as has_one\nassert has_one() or True"
+    assert ("would use CUDA" in report_on(looks).summary) == (not __import__("torch").cuda.is_available())
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_model_that_first_asks_for_a_gpu_while_it_is_exported(dynamo):
+    text = EXPORTED.replace("0, i, x)", "0, i.to('CUDA'.lower()).cpu(), x)").replace("False", str(dynamo))
+    assert [row.verdict for row in report_on(text).rows] == ["match"]
 
 
 def test_a_scripts_own_failure_is_the_conclusion_even_if_it_catches_it():
@@ -234,7 +249,7 @@ def test_torch_compile_is_a_provider_for_calls_and_programs():
         lambda x, i: x.scatter_add(0, i, x) + torch.compiler.is_compiling(), (torch.ones(2), torch.tensor([1, 1]))
     )
     (row,) = sl.compare(program, providers="torch-compile").rows
-    assert (row.verdict, row.stage) == ("wrong", "compile")
+    assert (row.verdict, row.stage) == ("wrong", "model")
 
 
 @pytest.mark.upstream

@@ -39,6 +39,7 @@ FAILING = {
     ],
     ids=lambda path: path.stem,
 )
+@pytest.mark.sampled(4)
 def test_the_translation_table_is_right_on_every_report(path):
     program = sl.from_code(path.read_text())
     (row,) = sl.compare(program, exporters="scatterlab", providers="cpu").rows

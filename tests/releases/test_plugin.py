@@ -85,6 +85,7 @@ def test_a_broken_plugin_takes_no_other_provider_down(vendor, tmp_path):
     assert printed.startswith("Passes") and "The runtime at no_such_module:RUNTIME is left out" in errors
 
 
+@pytest.mark.wide
 def test_two_processes_may_ask_for_one_release_at_once(vendor):
     both = [vendor.start("check", "three.json", "--provider", "toykit@1.4", "--json") for _ in range(2)]
     for process in both:
@@ -94,6 +95,7 @@ def test_two_processes_may_ask_for_one_release_at_once(vendor):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.wide
 def test_a_killed_build_is_never_taken_for_a_whole_one(vendor):
     process = vendor.start("check", "three.json", "--provider", "toykit@1.9")
     while not list(vendor.cache.glob("releases/unfinished-*/bin/python")):
@@ -125,6 +127,7 @@ def test_without_the_index_what_is_installed_runs_and_the_rest_is_unavailable(ve
     assert "index cannot be reached" in report["untested"][0]
 
 
+@pytest.mark.wide
 def test_uvs_own_index_settings_are_honoured_too(vendor, tmp_path):
     of_uv = {"PIP_CONFIG_FILE": os.devnull, "UV_FIND_LINKS": str(vendor.wheels), "SCATTERLAB_CACHE": str(tmp_path)}
     assert vendor.json("check", "two.json", "--provider", "toykit@1.1", **of_uv)["conclusion"] == "passes"
@@ -141,6 +144,7 @@ def test_a_fault_that_comes_and_goes_is_found_without_installing_every_release(v
     assert len(history["not_tried"]) >= 7 and "1.19.0" not in vendor.installed()
 
 
+@pytest.mark.wide
 def test_a_planted_slowdown_is_found_and_nothing_else_is(vendor):
     history = vendor.json(
         "bisect", "two.json", "--package", "toykit", "--measure", "time", "--oldest", "1.7", "--newest", "1.12"
@@ -150,6 +154,7 @@ def test_a_planted_slowdown_is_found_and_nothing_else_is(vendor):
     assert before["seconds"]["low"] <= before["seconds"]["high"] < after["seconds"]["low"]
 
 
+@pytest.mark.wide
 def test_releases_are_listed_and_removed(vendor):
     vendor.json("check", "two.json", "--provider", "toykit@1.4", "--provider", "toykit@1.2")
     before = vendor.installed()

@@ -72,6 +72,7 @@ def test_an_error_shrinks_to_the_same_error():
     ],
 )
 @pytest.mark.upstream
+@pytest.mark.sampled(1)
 def test_each_wrong_report_shrinks_to_a_screen_and_its_script_fails(name, exporter, tmp_path):
     small = sl.shrink(reported(name), exporter=exporter)
     assert size(small if isinstance(small, sl.Call) else small.calls[0]) <= 10
@@ -98,6 +99,7 @@ def test_nothing_to_shrink_or_hand_back():
         (sl.put([1, 2], [0], [3]), None, "torch-cpu"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_script_passes_where_there_is_no_bug(call, exporter, provider, tmp_path):
     script = call_script(call, sl.Route(exporter, exporter and 18, provider))
     done = run_script(script, tmp_path)

@@ -122,16 +122,17 @@ def test_external_data_is_kept_and_the_input_is_never_overwritten(tmp_path, caps
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux gives it")
-def test_a_model_past_2_gib_is_audited_and_rewritten_without_its_weights(tmp_path):
+@pytest.mark.wide
+def test_a_model_past_2_gib_is_rewritten_and_compared_whole_without_loading_its_weights(tmp_path):
     code = f"""import scatterlab as sl
-path = {str(with_weights_on_disk(tmp_path, 2**30))!r}
+path = {str(with_weights_on_disk(tmp_path, 2**29 + 2**20))!r}
 new = sl.rewrite(path, avoid="ScatterND")
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(len(sl.audit(path).rows), len(new.kept), new.report.conclusion, new.model.ByteSize() < 9000, int(peak) < 2**19)"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
         "1",
         "0",
-        "untested",
+        "passes",
         "True",
         "True",
     ]

@@ -29,6 +29,7 @@ def assert_same_at(sizes, axis, old, new, feeds):
 
 @pytest.mark.parametrize(("exporter", "is_dynamic"), [("torchscript", False), ("torchscript", True), ("dynamo", True)])
 @pytest.mark.parametrize("function", FIXED, ids=lambda function: function.__name__)
+@pytest.mark.sampled(5)
 def test_every_pattern_loses_every_scatter(function, exporter, is_dynamic):
     old, feeds = fixed_case(function, exporter, is_dynamic)
     before = old.SerializeToString()
@@ -88,6 +89,7 @@ def random_chain(seed):
 @pytest.mark.parametrize(
     ("exporter", "seed"), [*(("torchscript", n) for n in range(40)), *(("dynamo", n) for n in range(40, 46))]
 )
+@pytest.mark.sampled(5)
 def test_random_chains_of_writes_in_every_style(exporter, seed):
     old, feeds = exported(random_chain(seed), [torch.randn(2, 6, 5, 8)], exporter, [0] if seed % 3 else [])
     for style in STYLES:
@@ -114,6 +116,7 @@ def writing(key):
 @pytest.mark.parametrize(
     "key", [np.s_[:, 1:], np.s_[:, :-1, 2:], np.s_[:, -2:, ::2], np.s_[:, 0], np.s_[:, -1, 1]], ids=str
 )
+@pytest.mark.sampled(2)
 def test_a_stretch_of_a_free_axis(key, exporter):
     old, feeds = exported(writing(key), [torch.randn(3, 6, 4)], exporter, [0, 1])
     new = sl.rewrite(old, avoid=EVERY_SCATTER)

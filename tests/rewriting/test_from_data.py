@@ -32,6 +32,7 @@ def usable_calls(operation, count):
     ids=["no scatter", "no ScatterND", "no ScatterElements", "opset 11"],
 )
 @pytest.mark.parametrize("operation", ["scatter_elements", "scatter_nd"])
+@pytest.mark.sampled(3)
 def test_random_nodes_keep_their_values(operation, options):
     for number, call in enumerate(usable_calls(operation, 25)):
         if call.arguments["reduction"] in ("max", "min"):
@@ -129,6 +130,7 @@ class Pooling(torch.nn.Module):
 
 
 @pytest.mark.parametrize("opset", [11, 13, 16, 17])
+@pytest.mark.sampled(1)
 def test_a_torch_program_exports_with_our_lowerings_below_opset_18(opset):
     program = sl.capture(
         Pooling(), (torch.randn(5, 4), torch.tensor([0, 0, 3, 3, 1])), dynamic_shapes=({0: "n"}, {0: "n"})

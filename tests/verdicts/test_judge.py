@@ -35,6 +35,7 @@ def test_any_order_is_accepted(operation):
 
 @pytest.mark.parametrize("reduce", ["sum", "prod", "mean"])
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.sampled(4)
 def test_every_order_of_awkward_values_is_within_the_bound(dtype, reduce):
     generator = np.random.default_rng(0)
     for spread in (0, 1, 3, 9) * 10:
@@ -53,8 +54,9 @@ def test_every_order_of_awkward_values_is_within_the_bound(dtype, reduce):
 
 @pytest.mark.parametrize("corruption", ["drop", "repeat", "shift"])
 @pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.sampled(11)
 def test_corrupted_outputs_are_wrong(operation, corruption):
-    caught = 0
+    caught = harmless = 0
     for seed in range(150):
         call = random_call(seed, operation)
         trace, right = call.trace(), call.result()
@@ -69,9 +71,12 @@ def test_corrupted_outputs_are_wrong(operation, corruption):
             assert judgement.verdict == "wrong", call.to_code()
             assert not same_values(corrupted, right)[tuple(judgement.wrong_cells.T)].any()
             caught += 1
-    # Writing the same value twice changes nothing.
+        elif corruption == "repeat" and trace.combine != "add" and same_values(corrupted, right).all():
+            assert judge(call, corrupted).verdict == "match", call.to_code()
+            harmless += 1
+    # Writing the same value twice changes nothing, and must not be called wrong.
     accumulates = any(random_call(seed, operation).trace().combine == "add" for seed in range(30))
-    assert caught >= (5 if corruption != "repeat" or accumulates else 0)
+    assert (caught if corruption != "repeat" or accumulates else harmless) >= 5
 
 
 def test_allowed_is_exact():

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from planted_faults import onnx_verdict, tally, torch_verdict
+from planted_faults import KINDS, tally
 
 import scatterlab as sl
 from scatterlab.providers.provider import settings_of
@@ -23,11 +23,12 @@ def model_of(body, inputs=INPUTS, outputs="float[4] o"):
     return onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
 
 
-@pytest.mark.parametrize("verdict_of", [torch_verdict, onnx_verdict])
-def test_planted_faults_are_caught_and_their_sound_twins_pass(verdict_of):
-    caught = tally(verdict_of, range(30), is_faulty=True)
-    assert set(caught) == {"wrong"} and len(caught["wrong"]) >= 20, caught
-    assert set(tally(verdict_of, range(30), is_faulty=False)) <= {"match", "allowed"}
+@pytest.mark.parametrize("conclusion_of", KINDS)
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 40), marks=pytest.mark.wide)], ids=["few", "many"])
+def test_no_planted_fault_passes_and_no_sound_twin_fails(conclusion_of, seeds):
+    faulty, sound = (tally(conclusion_of, seeds, is_faulty) for is_faulty in (True, False))
+    assert "passes" not in faulty and len(faulty["fails"]) >= 2 * len(seeds) / 3, faulty
+    assert "fails" not in sound and len(sound["passes"]) >= 2 * len(seeds) / 3, sound
 
 
 def router(scores, x):
@@ -59,6 +60,7 @@ HARD_IN_TORCH = {
 
 
 @pytest.mark.parametrize("name", HARD_IN_TORCH)
+@pytest.mark.sampled(3)
 def test_a_hard_torch_model_passes_and_so_does_its_graph(name):
     report = sl.compare(sl.capture(*HARD_IN_TORCH[name]), exporters="torchscript", providers=["cpu", "reference"])
     report.assert_passes()

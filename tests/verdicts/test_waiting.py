@@ -55,7 +55,7 @@ def test_a_terminal_gets_a_bar_only_for_long_work(seconds, is_shown, monkeypatch
 
 @pytest.mark.upstream
 def test_a_rows_time_covers_its_experiments_and_the_verdict_is_kept(monkeypatch):
-    def endless(row):
+    def endless(examiner, row):
         while True:
             sl.run(row.exported)
 

@@ -92,6 +92,7 @@ def test_shapes_dtypes_and_fills(notebook):
     expect(pane.get_by_label("Shape of src")).to_have_value("2×3")
 
 
+@pytest.mark.wide
 def test_every_operation_and_preset_has_a_working_form(notebook):
     pane = open_pane(notebook)
     for title, preset in presets().items():

@@ -15,6 +15,7 @@ FIND = """const found = [...document.querySelectorAll(".scatterlab")].flatMap((h
     [...host.shadowRoot.querySelectorAll(arguments[0])]);"""
 
 
+@pytest.mark.wide
 def test_an_edit_changes_the_result_the_graph_and_the_verdict(server, served_folder, tmp_path):
     from marionette_driver import Wait, keys, marionette
 

@@ -40,6 +40,7 @@ def expect_nothing_stands(lab):
 
 
 @pytest.mark.parametrize("edit", ["cell", "opset"])
+@pytest.mark.sampled(1)
 def test_the_browser_withdraws_what_an_edit_outdates_while_the_kernel_is_busy(notebook, edit):
     lab = settled(notebook)
     with notebook.busy():
@@ -58,6 +59,7 @@ def test_the_browser_withdraws_what_an_edit_outdates_while_the_kernel_is_busy(no
 
 @pytest.mark.parametrize("key", ["Tab", "ArrowRight"])
 @pytest.mark.parametrize("delay", [0, 400])
+@pytest.mark.sampled(1)
 def test_typing_along_a_long_array_loses_nothing(notebook, key, delay):
     pane = notebook.run("pane = sl.widgets.CallPane(sl.scatter(np.zeros(30), 0, [0], 1.0)); pane")
     cell(pane, "data[0]").click()
@@ -90,6 +92,7 @@ def test_after_a_restart_nothing_is_said_to_run_and_the_last_edit_comes_back(own
     expect(lab.locator(".earlier")).to_be_hidden()
 
 
+@pytest.mark.wide
 def test_a_saved_notebook_shows_the_last_edit_and_brings_it_back_on_another_machine(own_notebook):
     notebook = own_notebook
     lab = settled(notebook)
@@ -116,6 +119,7 @@ def test_a_saved_notebook_shows_the_last_edit_and_brings_it_back_on_another_mach
     assert notebook.value("lab.opset") == 16
 
 
+@pytest.mark.wide
 def test_the_lab_works_where_only_replies_arrive(own_notebook):
     notebook = own_notebook
     notebook.python(ONLY_REPLIES)

@@ -174,6 +174,7 @@ def test_the_lab_follows_the_theme_and_fits_700_pixels(notebook):
     assert lab.locator(".scatterlab-lab").evaluate(spilling) == []
 
 
+@pytest.mark.wide
 def test_ten_labs_load_netron_once_and_save_small_then_close(browser, server, served_folder):
     notebook = Notebook(browser, server, served_folder, app="notebooks")
     try:

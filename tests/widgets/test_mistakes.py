@@ -21,6 +21,7 @@ def opened(notebook, call=WHOLE, kind="sl.widgets.CallPane"):
 
 
 @pytest.mark.parametrize("change", ["dtype", "other dtype", "fill", "subject", "the same subject"])
+@pytest.mark.sampled(1)
 def test_refused_text_does_not_outlive_what_refused_it(notebook, change):
     lab = opened(notebook, kind="sl.Lab")
     type_into(lab, "updates[0]", "0.5")
@@ -129,6 +130,7 @@ def test_a_rounded_cell_can_be_read_and_copied_in_full(notebook):
     assert notebook.page.evaluate("navigator.clipboard.readText()") == "1000.3735"
 
 
+@pytest.mark.wide
 def test_a_large_text_and_a_second_upload_arrive_whole(notebook, tmp_path):
     lab = opened(notebook, kind="sl.Lab")
     calls = [sl.scatter_elements(np.full(3_000_000, value, "float32"), [0], [1]) for value in (1, 2, 3)]
@@ -164,6 +166,7 @@ def test_an_error_names_the_users_own_files(notebook, tmp_path):
 
 
 @pytest.mark.upstream
+@pytest.mark.wide
 def test_a_gallery_cases_settings_end_with_it_and_a_written_report_stays(notebook, tmp_path):
     lab = opened(notebook, kind="sl.Lab")
     lab.get_by_role("button", name="Gallery").click()

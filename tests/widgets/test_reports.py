@@ -68,6 +68,7 @@ def test_a_report_is_read_run_on_request_diagnosed_shrunk_and_written_up(noteboo
     expect(cells(lab, "result")).to_have_text(["1", "1", "1", "7"])
 
 
+@pytest.mark.wide
 def test_an_old_model_with_large_weights_opens_with_its_inputs(notebook, tmp_path):
     model = onnx.parser.parse_model(MODEL)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(3_000_000, "float32"), "weights"))

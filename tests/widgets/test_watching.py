@@ -74,6 +74,7 @@ def test_a_page_shuffles_without_python(tab, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (0, 2), (2, 3, 2), (2, 2, 2, 2), (2, 2, 3, 2, 3), (3, 100)])
+@pytest.mark.sampled(2)
 def test_every_cell_of_a_small_array_is_shown_under_its_own_position(tab, tmp_path, shape):
     data = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     tab.page.set_viewport_size({"width": 700, "height": 900})

@@ -104,10 +104,13 @@ def signalled_while_it_runs(number, provider):
     return verdict(provider)
 
 
-@pytest.mark.parametrize(("number", "message"), [(signal.SIGSEGV, "Segmentation fault"), (None, "out of time")])
-def test_a_runtime_that_dies_or_hangs_gives_a_crash_row(number, message):
+@pytest.mark.parametrize(
+    ("number", "outcome", "message"),
+    [(signal.SIGSEGV, "crash", "Segmentation fault"), (None, "unjudged", "out of time")],
+)
+def test_a_runtime_that_dies_crashes_and_one_that_we_stop_is_not_judged(number, outcome, message):
     row = signalled_while_it_runs(number, sl.Provider("cpu", timeout=3))
-    assert row.verdict == "crash" and message in row.detail
+    assert row.verdict == outcome and message in row.detail
     assert verdict().verdict == "match"
 
 
@@ -186,6 +189,7 @@ def test_calls_from_several_threads_get_their_own_answers():
         assert list(threads.map(run, range(200))) == list(range(200))
 
 
+@pytest.mark.wide
 def test_memory_and_open_files_are_flat_after_2000_runs():
     exports = [sl.export(CALL), sl.export(sl.scatter(np.zeros(50_000, "float32"), 0, [1], [5]))]
 

@@ -10,7 +10,7 @@ const VERDICTS = {
   invalid: { sign: "!", tone: "warn", meaning: "The subject breaks its own rules, so no answer is right." },
   wrong: { sign: "✗", tone: "bad", meaning: "It is not what the reference gives." },
   error: { sign: "✗", tone: "bad", meaning: "It raised an error." },
-  crash: { sign: "✗", tone: "bad", meaning: "The worker died or ran out of time." },
+  crash: { sign: "✗", tone: "bad", meaning: "The worker died or ran out of memory." },
   unsupported: { sign: "–", tone: "quiet", meaning: "There is no such operator, dtype or opset on this route." },
   unjudged: { sign: "?", tone: "warn", meaning: "It ran, but there is nothing to judge its answer against." },
   unavailable: { sign: "∅", tone: "quiet", meaning: "The provider cannot start on this machine." },

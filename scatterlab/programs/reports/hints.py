@@ -40,14 +40,14 @@ def for_script(text: str, script: Script, obstacle: str | None, unrun: list[int]
     return sentences + [message.describe() for message in recognise("\n".join([*sentences, text]))[:_MAX_MESSAGES]]
 
 
-def from_elsewhere(text: str, script: Script) -> list[str]:
-    """A report's log may come from a runtime or a GPU that its code never reaches here."""
+def from_elsewhere(text: str, reached: set[str]) -> list[str]:
+    """A report's log may come from "openvino" or "cuda", although its code never reached for that here."""
     return [
         f"The report's {message.project} message is not tested here. {message.cause} {message.fix}"
         for message in recognise(text)
         if message.project == "TensorRT"
-        or (message.project == "OpenVINO" and "openvino" not in script.code)
-        or ("cuda" in message.name and "cuda" not in script.code.lower())
+        or (message.project == "OpenVINO" and "openvino" not in reached)
+        or ("cuda" in message.name and "cuda" not in reached)
     ]
 
 

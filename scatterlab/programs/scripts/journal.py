@@ -99,11 +99,10 @@ class Journal:
 
         Counting which lines run slows them too, and is needless for a model that is run eagerly afterwards.
         """
-        needs_cpu = self.on_cpu.was_needed or "cuda" in self.script.code
         tracer, was_busy, self.busy = sys.gettrace(), self.busy, True
         sys.settrace(tracer if counts_lines else None)
         try:
-            with without_modes(self.recorder, *([] if needs_cpu else [self.on_cpu])):
+            with without_modes(self.recorder, *([] if self.on_cpu.was_needed else [self.on_cpu])):
                 yield
         finally:
             self.busy = was_busy

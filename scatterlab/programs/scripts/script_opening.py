@@ -21,7 +21,6 @@ from scatterlab.graphs.weights import Store
 from scatterlab.markup import shortened
 from scatterlab.programs.isolating import worker_for
 from scatterlab.programs.messages import ScriptReply, StepReply
-from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 from scatterlab.programs.reports import hints
 from scatterlab.programs.reports.pasted import Script, commands_in, find_script
 from scatterlab.programs.scripts.script_program import ScriptProgram, Step
@@ -169,7 +168,7 @@ def _left_out(text: str, script: Script, posted: ScriptReply, runs: list[_Run]) 
     reasons += [reason for run in runs for reason in run.reply["untested"]]
     if posted["on_cpu"]:
         reasons.append("The script asks for CUDA, which this machine lacks, so it ran on the CPU.")
-    elif not posted["has_cuda"] and re.search(r"cuda\.is_available\(", script.code):
+    elif posted["missed_cuda"]:
         reasons.append("The script would use CUDA if this machine had it, and ran on the CPU.")
     lines = script.code.split("\n")
     unrun = sorted(set(posted["unrun"]).intersection(*(_unrun_or_absent(run, posted) for run in runs)))
@@ -185,7 +184,10 @@ def _left_out(text: str, script: Script, posted: ScriptReply, runs: list[_Run]) 
     reasons += [
         f"The command at line {number} ({shortened(line)}) was not run." for number, line in commands_in(text)[:3]
     ]
-    return reasons + hints.from_elsewhere(text, script)
+    providers = {session["name"].lower() for step in posted["steps"] for session in step["sessions"]}
+    asked_for_cuda = posted["on_cpu"] or posted["missed_cuda"] or posted["used_cuda"]
+    reached = {name for name in ("openvino", "cuda") if any(name in each for each in providers)}
+    return reasons + hints.from_elsewhere(text, reached | ({"cuda"} if asked_for_cuda else set()))
 
 
 def _unrun_or_absent(run: _Run, posted: ScriptReply) -> set[int]:
@@ -247,6 +249,9 @@ def _torch_step(run: _Run, number: int, name: str, untested: list[str]) -> Step:
 
 
 def _onnx_step(reply: StepReply, name: str, untested: list[str]) -> Step:
+    # It loads onnx-ir, which a script that only exports does without.
+    from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
+
     model, inputs = onnx.load_from_string(reply["model"]), []
     for feeds, _ in reply["runs"]:
         try:

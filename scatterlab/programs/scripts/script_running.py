@@ -29,9 +29,12 @@ _CUDA_HOUSEKEEPING = ("synchronize", "set_device", "empty_cache")
 _TENSOR_TYPES = [f"{kind}Tensor" for kind in ("Bool", "Byte", "Double", "Float", "Half", "Int", "Long")]
 #: What a report lacks, or what this machine does, says nothing about a scatter.
 _LACKING = (ImportError, NameError, OSError, EOFError, MemoryError)
+_LACKING_CUDA = re.compile(
+    r"(?i)not compiled with CUDA|no NVIDIA|CUDA is not available|'CUDA' backend|no CUDA|get CUDA"
+)
 _LACKING_WORDS = re.compile(
-    r"(?i)^module '[\w.]+' has no attribute|NO_SUCHFILE|not compiled with|no NVIDIA|CUDA is not available|"
-    r"No working C\+\+ compiler|not linked with support|from the '(CUDA|MPS|XPU)' backend|no CUDA|Cannot get CUDA"
+    r"(?i)^module '[\w.]+' has no attribute|NO_SUCHFILE|not compiled with|No working C\+\+ compiler|"
+    r"not linked with support|from the '(MPS|XPU)' backend"
 )
 
 
@@ -55,7 +58,11 @@ class Raised:
 
 
 def is_lack(error: BaseException) -> bool:
-    return isinstance(error, _LACKING) or bool(_LACKING_WORDS.search(str(error)))
+    return isinstance(error, _LACKING) or bool(_LACKING_WORDS.search(str(error))) or lacks_cuda(error)
+
+
+def lacks_cuda(error: BaseException) -> bool:
+    return bool(_LACKING_CUDA.search(str(error))) or (error.__cause__ is not None and lacks_cuda(error.__cause__))
 
 
 def describe_error(error: BaseException, line: Line | None) -> str:

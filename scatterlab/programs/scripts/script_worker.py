@@ -24,12 +24,14 @@ from scatterlab.programs.scripts.script_running import (
     Raised,
     describe_error,
     is_lack,
+    lacks_cuda,
     line_in_script,
     own_process,
     run_statements,
     without_cuda,
 )
-from scatterlab.programs.scripts.unrun_lines import tracing_lines, unrun_lines
+from scatterlab.programs.scripts.tracing import Tracer
+from scatterlab.programs.scripts.unrun_lines import unrun_lines
 from scatterlab.programs.scripts.watching_compiles import CompileWatcher
 from scatterlab.programs.scripts.watching_exports import finish_export, older_spellings, watching_exports
 from scatterlab.programs.scripts.watching_sessions import SessionWatcher
@@ -55,14 +57,16 @@ def load() -> None:
 
 
 def open_script(
-    token: str, script: dict[str, Any], folder: str | None, trail: str, crash: Any, store: str
+    token: str, script: dict[str, Any], folder: str | None, trail: str, crash: Any, store: str, on_cpu: bool = False
 ) -> ScriptReply:
-    source, ran = Script(**script), set[int]()
+    """With `on_cpu`, whatever asks for CUDA is moved to the CPU inside exports and compiled calls too."""
+    source = Script(**script)
     if "torch_lib" in source.code:
         stop_keeping_operator_list()
     with own_process(source, folder) as names:
         journal = Journal(source, names, trail, crash, Path(store))
         compiles, sessions = CompileWatcher(journal), SessionWatcher(journal, folder)
+        tracer, journal.on_cpu.was_needed = Tracer(names["__file__"], {"openvino": sessions.watch_openvino}), on_cpu
         with (
             watching_exports(journal),
             older_spellings(journal.notes),
@@ -70,7 +74,7 @@ def open_script(
             sessions.watching(),
             journal.recorder,
             without_cuda(journal.on_cpu),
-            tracing_lines(names["__file__"], ran),
+            tracer.tracing(),
         ):
             raised = run_statements(
                 source,
@@ -84,13 +88,15 @@ def open_script(
         _add_other_args(journal)
         journal.set_models_aside()
         compiles.finish()
-        with tracing_lines(names["__file__"], ran):
+        with tracer.tracing():
             failures = _record_models(journal)
         _add_scatters(journal)
         for number, held in journal.models.items():
             if journal.steps[number]["kind"] == "export":
                 with contextlib.suppress(ScatterError):
                     finish_export(journal.steps[number], held)
+    if not (on_cpu or torch.cuda.is_available()) and any(map(lacks_cuda, journal.errors)):
+        return open_script(token, script, folder, trail, crash, store, on_cpu=True)
     _models[token] = journal.models
     failures = [*_sort_errors(journal, raised, folder), *failures]
     refused = any(call.problems for call in journal.recorder.calls)
@@ -105,10 +111,11 @@ def open_script(
         "failures": list(dict.fromkeys(failures)),
         "untested": list(dict.fromkeys(journal.untested)),
         "failed_lines": [(each.statement.lineno, each.statement.end_lineno or 0) for each in passed_over],
-        "unrun": unrun_lines(source.code, ran),
+        "unrun": unrun_lines(source.code, tracer.ran),
         "obstacle": describe_error(cause.error, cause.line) if cause and (fatal or not journal.steps) else None,
         "on_cpu": journal.on_cpu.was_needed,
-        "has_cuda": torch.cuda.is_available(),
+        "missed_cuda": tracer.looked_for_cuda and not torch.cuda.is_available(),
+        "used_cuda": journal.recorder.device == "cuda",
     }
 
 
@@ -186,7 +193,7 @@ def _sort_errors(journal: Journal, raised: list[Raised], folder: str | None) -> 
     failures = []
     is_refusal = any(call.problems for call in journal.recorder.calls)
     doubtful = [each for each in raised if not (each.is_lack or each.error in journal.errors or is_refusal)]
-    confirmed = _raised_unwatched(journal.script, folder) if doubtful and not journal.crash else set()
+    confirmed = _raised_unwatched(journal, folder) if doubtful and not journal.crash else set()
     # What stands in for a function that torch has dropped may differ from it, in the names of inputs for one.
     has_lacked, is_adapted = False, any("dynamo_export" in note for note in journal.notes)
     for each in raised:
@@ -210,9 +217,10 @@ def _sort_errors(journal: Journal, raised: list[Raised], folder: str | None) -> 
     return failures
 
 
-def _raised_unwatched(script: Script, folder: str | None) -> set[tuple[int, str]]:
+def _raised_unwatched(journal: Journal, folder: str | None) -> set[tuple[int, str]]:
     """Run the script again with nothing watching, so that it is blamed for no error of ours."""
-    on_cpu = without_cuda(OnCpu()) if "cuda" in script.code else contextlib.nullcontext()
+    script = journal.script
+    on_cpu = without_cuda(OnCpu()) if journal.on_cpu.was_needed else contextlib.nullcontext()
     with own_process(script, folder) as names, older_spellings([]), on_cpu:
         raised = run_statements(script, names, lambda line: None, lambda: False)
     return {(each.statement.lineno, type(each.error).__name__) for each in raised}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,20 +16,6 @@ _PROCESSES = re.compile(
 )
 _HOUSEKEEPING = re.compile(r"install|nvidia-smi|collect_env|version|'(ls|rm|mkdir|echo)\b")
 _CONTAINER = re.compile(r"[\[{]|(\w+\.)?(dict|list|defaultdict|OrderedDict|Counter)\(")
-
-
-@contextlib.contextmanager
-def tracing_lines(path: str, ran: set[int]) -> Iterator[None]:
-    def in_script(frame: Any, event: str, argument: Any) -> Any:
-        if event == "line":
-            ran.add(frame.f_lineno)
-        return in_script
-
-    sys.settrace(lambda frame, event, argument: in_script if frame.f_code.co_filename == path else None)
-    try:
-        yield
-    finally:
-        sys.settrace(None)
 
 
 def _containers(tree: ast.AST) -> set[str]:
@@ -55,8 +39,6 @@ def _is_scatter(node: ast.AST, containers: set[str]) -> bool:
 
 def unrun_lines(code: str, ran: set[int]) -> list[int]:
     """The lines that matter and never ran. Handlers of errors are left out, since a sound run skips them."""
-    # TorchScript runs a function's text, and not the function.
-    skipped = (ast.ExceptHandler, ast.FunctionDef) if "jit.script" in code else (ast.ExceptHandler,)
     tree, lines = ast.parse(code), set()
     containers = _containers(tree)
 
@@ -67,7 +49,7 @@ def unrun_lines(code: str, ran: set[int]) -> list[int]:
         if matters and ran.isdisjoint(range(node.lineno, node.end_lineno + 1)):
             lines.add(node.lineno)
         for child in ast.iter_child_nodes(node):
-            if not isinstance(child, skipped):
+            if not isinstance(child, ast.ExceptHandler):
                 visit(child)
 
     visit(tree)

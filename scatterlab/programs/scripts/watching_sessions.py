@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -69,9 +70,6 @@ class SessionWatcher:
             for name in ("bind_cpu_input", "bind_ortvalue_input"):
                 self._watch(onnxruntime.IOBinding, name, self._note_pair)
             self._watch(onnxruntime.SessionOptions, "add_session_config_entry", self._note_pair)
-            if "openvino" in self._journal.script.code:
-                with contextlib.suppress(ImportError):
-                    self._watch_openvino()
             yield
 
     def _watch(self, owner: Any, name: str, watcher: Callable[..., Any]) -> None:
@@ -258,8 +256,9 @@ class SessionWatcher:
         self._bytes += sum(array.nbytes for array in feeds.values())
         step["runs"].append((feeds, 1))
 
-    def _watch_openvino(self) -> None:
-        import openvino
+    def watch_openvino(self) -> None:
+        """Once the script has imported it, which takes too long to do for every script."""
+        openvino = sys.modules["openvino"]
 
         def convert(real: Any, *args: Any, **options: Any) -> Any:
             given = [each for each in (*args, *options.values()) if not isinstance(each, openvino.Core)]

@@ -75,6 +75,7 @@ class Recorder(Watcher):
                 "origin": origin_of(lines),
                 "file": innermost(lines).file,
                 "line": innermost(lines).number,
+                "site": f"{operation} at {innermost(lines).place}",
                 "tensors": [name for name in named_tensors(arguments) if name in call.arrays],
                 "view": None,
                 "varying": [],

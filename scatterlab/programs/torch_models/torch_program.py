@@ -35,13 +35,12 @@ class Eager(Example):
         self.upstream, self.records, self.is_random = reply["upstream"], reply["records"], reply["is_random"]
         self.choices, self.has_ties, self.lost = reply["choices"], reply["has_ties"], reply["lost"]
         self.draws, self.compared, self.output_count = reply["draws"], reply["compared"], len(self.outputs or ())
-        #: The number of each call by its key, which holds from run to run: its line, and how often that has run.
+        #: The number of each call by its key, which holds from run to run: its site, and how often that has run.
         self.numbers: dict[tuple[str, int], int] = {}
         times = Counter[str]()
         for number, record in enumerate(self.records):
-            line = f"{os.path.basename(record['file'])}:{record['line']}"
-            times[line] += 1
-            self.numbers[line, times[line]] = number
+            times[record["site"]] += 1
+            self.numbers[record["site"], times[record["site"]]] = number
             # The Call has its own copy of the arrays.
             record["call"] = {}
 
