@@ -21,8 +21,10 @@ from scatterlab.verdicts.verdict import Verdict
 
 Arrays = dict[str, Any]
 
-#: Rounding may move a cell this many times as far as it moved in the furthest of so many jittered runs.
-_MARGIN, _JITTERED_RUNS = 4, 6
+#: Rounding may move a cell this many times as far as it moved in the furthest jittered run.
+_MARGIN = 4
+#: One run is mostly enough, and a large model takes seconds for each.
+_JITTERED_RUNS = (1, 6)
 #: Rounding excuses no more than this share of an output's largest cell. Past that, a fault could hide in it.
 _MAX_ROUNDING = 0.05
 
@@ -84,6 +86,7 @@ class OutputJudge:
     def __init__(self, pair: Pair, example: Example) -> None:
         self.pair, self.example, self._names = pair, example, pair.names(example)
         self.expected = flattened(self._names, example.outputs or [])
+        self._jittered: list[Arrays] = []
 
     def is_within_tolerance(self, outputs: Outputs) -> bool:
         found = flattened(self._names, outputs)
@@ -134,12 +137,10 @@ class OutputJudge:
     def widened(self) -> Arrays:
         return self.named(self.pair.altered(self.example, {"widened": True}) if self.pair.precision else None)
 
-    @cached_property
-    def jittered(self) -> list[Arrays]:
-        runs: list[Arrays] = []
-        while len(runs) < _JITTERED_RUNS and (run := self.pair.altered(self.example, {"jitter": len(runs)})):
-            runs.append(self.named(run))
-        return runs
+    def jittered(self, count: int) -> list[Arrays]:
+        while len(self._jittered) < count and (run := self.pair.altered(self.example, {"jitter": len(self._jittered)})):
+            self._jittered.append(self.named(run))
+        return self._jittered[:count]
 
 
 def _wider_floats(judge: OutputJudge, left: Difference) -> None:
@@ -155,10 +156,15 @@ def _wider_floats(judge: OutputJudge, left: Difference) -> None:
 
 def _rounding(judge: OutputJudge, left: Difference) -> None:
     """A float may be as far off as rounding is seen to move it in the reference, unless the user chose a tolerance."""
-    is_ours = judge.pair.tolerance.atol is None and judge.pair.tolerance.rtol is None
-    for name, found, expected in left.values_that_differ() if is_ours else ():
+    if judge.pair.tolerance.atol is None and judge.pair.tolerance.rtol is None:
+        for count in _JITTERED_RUNS:
+            _within_noise(judge, left, count)
+
+
+def _within_noise(judge: OutputJudge, left: Difference, count: int) -> None:
+    for name, found, expected in left.values_that_differ():
         far: Any = left.far[name]
-        if not (runs := [run[name] for run in judge.jittered if name in run]):
+        if not (runs := [run[name] for run in judge.jittered(count) if name in run]):
             continue
         if not is_inexact(expected.dtype):
             # An integer is never excused. But if rounding flips most of those that differ, it may have flipped all.

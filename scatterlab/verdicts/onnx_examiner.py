@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -97,23 +98,22 @@ class OnnxExaminer(ProgramExaminer):
         is_saved = self._baseline is not None and self._baseline.altered is None
         return ours == theirs and not random_nodes(self.subject.steady.ir) and not (ours and is_saved)
 
-    def _example_of(self, evaluation: Evaluation) -> OnnxExample:
+    def _example_of(self, feeds: Feeds, evaluation: Callable[[], Evaluation]) -> OnnxExample:
         """Raises if the baseline has no answer."""
-        answers = self._baseline.outputs_for(evaluation.feeds) if self._baseline and self._has_same_draws else {}
-        known = dict(zip(self._names, evaluation.outputs or ())) | answers
+        if not self._has_same_draws:
+            return OnnxExample(feeds, None, evaluation, ())
+        answers = known = self._baseline.outputs_for(feeds) if self._baseline else {}
+        if not answers.keys() >= set(self._names):
+            known = dict(zip(self._names, evaluation().outputs or ())) | answers
         outputs = [known[name] for name in self._names] if known.keys() >= set(self._names) else None
-        return OnnxExample(
-            evaluation.feeds, outputs if self._has_same_draws else None, evaluation.calls, evaluation, answers
-        )
+        return OnnxExample(feeds, outputs, evaluation, list(answers))
 
     def _expect(self, feeds: Feeds) -> OnnxExample:
-        evaluation, own = self._evaluate(feeds), self.subject.example
+        evaluation, own = functools.cache(lambda: self._evaluate(feeds)), self.subject.example
         # A model that is invalid where its baseline has an answer is at fault, and running it shows that.
         if not (self._baseline and self._baseline.altered):
-            refuse(*evaluation.problems, None if evaluation.ran else evaluation.obstacle)
-        elif evaluation.problems:
-            evaluation = replace(evaluation, calls=[], nodes=[])
-        example = self._example_of(evaluation)
+            refuse(*evaluation().problems, None if evaluation().ran else evaluation().obstacle)
+        example = self._example_of(feeds, evaluation)
         has_emptied = any(
             np.size(old) and not np.size(new) for old, new in zip(own.outputs or (), example.outputs or ())
         )
@@ -131,9 +131,9 @@ class OnnxExaminer(ProgramExaminer):
         """With the reason why its outputs are not judged, if they are not."""
         evaluation = self.subject.example
         try:
-            example = self._example_of(evaluation)
+            example = self._example_of(evaluation.feeds, lambda: evaluation)
         except ScatterError as error:
-            example = OnnxExample(evaluation.feeds, None, evaluation.calls, evaluation)
+            example = OnnxExample(evaluation.feeds, None, lambda: evaluation, ())
             return example, f"The baseline gives no answer to judge against. {error}"
         unevaluated = f"{str(self.subject.unevaluated).removesuffix('.')}, so its outputs are not judged."
         return example, None if example.outputs is not None else unevaluated if self._has_same_draws else OTHER_DRAWS
@@ -160,7 +160,7 @@ class OnnxExaminer(ProgramExaminer):
         return cases
 
     def _given_case(self, name: str, evaluation: Evaluation) -> Case:
-        return Case(name, Source.GIVEN, [evaluation.feeds], lambda feeds: self._example_of(evaluation))
+        return Case(name, Source.GIVEN, [evaluation.feeds], lambda feeds: self._example_of(feeds, lambda: evaluation))
 
     def _value_cases(self) -> list[Case]:
         """A flag that the user gave chooses a mode, for which the other inputs may be mere placeholders."""
@@ -173,7 +173,8 @@ class OnnxExaminer(ProgramExaminer):
     def _better_cases(self) -> Iterator[Case]:
         if self.example.outputs is not None and (self._baseline is None or self._baseline.altered):
             yield from () if self._baseline else self._value_cases()
-            yield from provoking_cases(self.example, self._expect, compared_constants(self.subject.steady.ir))
+            cases = provoking_cases(self.example, self._expect, compared_constants(self.subject.steady.ir))
+            yield from itertools.islice(cases, self.subject.tries)
 
     def notes(self) -> list[str]:
         if not self._baseline or self.problems or self.example.outputs is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -39,12 +39,21 @@ from scatterlab.workers import pool
 _NODE_CHECKS = pool.Role("scatterlab.verdicts.node_checks")
 
 
-@dataclass(eq=False)
 class OnnxExample(Example):
-    """Its outputs are the baseline's where there is one. The evaluation is always of the model itself."""
+    """Its outputs are the baseline's where there is one. The model itself is evaluated only once that is needed."""
 
-    evaluation: Evaluation
-    from_baseline: Collection[str] = ()
+    def __init__(
+        self, feeds: Feeds, outputs: Outputs | None, evaluate: Callable[[], Evaluation], from_baseline: Collection[str]
+    ) -> None:
+        self.feeds, self.outputs, self._evaluate, self.from_baseline = feeds, outputs, evaluate, from_baseline
+
+    @functools.cached_property
+    def evaluation(self) -> Evaluation:
+        return self._evaluate()
+
+    @functools.cached_property
+    def calls(self) -> list[Call]:  # type: ignore[override]
+        return [call for call in self.evaluation.calls if not call.problems]
 
 
 def judge_alone(examiner: ProgramExaminer, calls: Iterable[tuple[int, Call]], route: Route) -> Judgement:
@@ -121,7 +130,8 @@ class OnnxPair(Pair):
         ]
 
     def _judge_nodes(self, nodes: list[ir.Node], example: Example, values: dict[str, Any]) -> Judgement:
-        judgements, numbers = [MATCH], {call.origin: n for n, call in reversed(list(enumerate(example.calls)))}
+        judgements, calls = [MATCH], self._program.calls
+        numbers = {call.origin: number for number, call in reversed(list(enumerate(calls)))}
         for node in nodes:
             origin, found = f"node {node.name}", values[str(node.outputs[0].name)]
             try:

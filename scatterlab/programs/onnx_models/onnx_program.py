@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +30,8 @@ from scatterlab.programs.program import SAME_DRAWS, Program
 
 NO_EXPORTER = "An ONNX model is not exported, so exporter and lowering do nothing. sl.rewrite changes its scatters."
 
+_MIN_TRIES, _MAX_NODES_TRIED = 6, 10_000
+
 
 class OnnxProgram(Program):
     def __init__(self, name: str, model: onnx.ModelProto, feeds: Mapping[str, Any] | None) -> None:
@@ -42,6 +45,8 @@ class OnnxProgram(Program):
         bare = Runnable(model, {})
         #: The model with fixed draws, if it takes random numbers. It has no feeds.
         self.steady = altering.with_fixed_draws(bare)
+        #: How many inputs to try on a scatter that changes nothing. The evaluator is slow on a large graph.
+        self.tries = max(_MIN_TRIES, _MAX_NODES_TRIED // len(model.graph.node or [None]))
         if self.generated:
             names = ", ".join(self.generated)
             self.notes.append(
@@ -123,7 +128,7 @@ class OnnxProgram(Program):
         """Change the generated inputs for as long as that makes more scatters change a cell."""
         best, wanted = first, len(set(first.nodes))
         constants = compared_constants(self.steady.ir)
-        for feeds in provoking_values(first.feeds, constants):
+        for feeds in itertools.islice(provoking_values(first.feeds, constants), self.tries):
             if _count_of_effective(best) >= wanted:
                 break
             changed = {name: feeds[name] for name in self.generated if feeds[name] is not first.feeds[name]}
