@@ -18,7 +18,7 @@ from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import Judgement
-from scatterlab.verdicts.pairs import Case, Outputs, Pair, Retraced, Source, provoking_cases, value_cases
+from scatterlab.verdicts.pairs import Case, Outputs, Pair, Provenance, Retraced, provoking_cases, value_cases
 from scatterlab.verdicts.route import SECOND_RUNTIME, Route
 
 
@@ -49,7 +49,7 @@ class RewritePair(Pair):
     def names(self, example: Example) -> list[str]:
         return [output.name for output in self.old.proto.graph.output]
 
-    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], provenance: Provenance) -> Judgement:
         return run_and_judge(
             Runnable(self.new.proto, example.feeds), Route(None, self.new.opset, self.provider), assess
         )

@@ -32,21 +32,21 @@ def notes_of(subject: Any, examiners: list[Examiner], rows: Iterable[Row]) -> li
     return list(dict.fromkeys(notes))
 
 
-def examiners_for(subject: Any, checks: Mapping[str, Any] | None = None) -> list[Examiner]:
-    """One for a Call or a model, and one for each step of a script. `checks` are those options of `compare`."""
-    checks = dict(checks or {})
-    inputs, baseline = checks.pop("inputs", None), checks.get("baseline")
+def examiners_for(subject: Any, options: Mapping[str, Any] | None = None) -> list[Examiner]:
+    """One for a Call or a model, and one for each step of a script. `options` are those of `compare`."""
+    options = dict(options or {})
+    inputs, baseline = options.pop("inputs", None), options.get("baseline")
     if isinstance(subject, Call):
         refuse(
             None if inputs is None else "inputs are for a Program. Compare call.replace(...) for other arrays.",
-            None if checks.get("shapes") is None else "shapes are for a Program. Compare a call of each shape.",
+            None if options.get("shapes") is None else "shapes are for a Program. Compare a call of each shape.",
             None if baseline is None else "baseline is for an ONNX model. A Call is judged against its own result().",
         )
         return [CallExaminer(subject)]
     if not isinstance(subject, Exportable):
         hint = "For an ONNX model or a file, use sl.load. For a torch module, use sl.capture."
         raise ScatterError(f"Expected a Call or a Program, but got a {type(subject).__name__}. {hint}")
-    from scatterlab.verdicts.program_examiner import Checks
+    from scatterlab.verdicts.program_examiner import ComparisonOptions
 
     if isinstance(inputs, Mapping | str) or not isinstance(inputs, Iterable | None):
         raise ScatterError("inputs must be a list of examples, even if there is only one: inputs=[example].")
@@ -54,9 +54,9 @@ def examiners_for(subject: Any, checks: Mapping[str, Any] | None = None) -> list
     for step in getattr(subject, "steps", [None]):
         program = step.program if step else subject
         # What the user adds is for a script's first model.
-        added = Checks(**checks, inputs=list(inputs or ()))
+        added = ComparisonOptions(**options, inputs=list(inputs or ()))
         examiners.append(
-            _examiner_class(program)(program, step, Checks(added.rtol, added.atol) if examiners else added)
+            _examiner_class(program)(program, step, ComparisonOptions(added.rtol, added.atol) if examiners else added)
         )
         examiners[-1].source = next((each for each in examiners if step and each.step is step.source), None)
     return examiners

@@ -10,7 +10,7 @@ from scatterlab.calls.call import changes_a_cell, writes_of
 from scatterlab.kernels.tolerance import is_inexact
 from scatterlab.programs.program import Example
 from scatterlab.verdicts.differences import ROUNDINGS, OutputJudge, flattened
-from scatterlab.verdicts.pairs import Pair, Source
+from scatterlab.verdicts.pairs import Pair, Provenance
 
 #: How far a scatter has come toward being put to the test.
 _SHORTFALLS = (
@@ -44,10 +44,10 @@ class Evidence:
         outputs = (arrays[name] for name in self._outputs if name in arrays)
         return any(np.any(each) and not self._weakness(each) for each in outputs) or self.could_test_a_scatter(example)
 
-    def add(self, judge: OutputJudge, source: Source, seen: Collection[Hashable]) -> None:
+    def add(self, judge: OutputJudge, provenance: Provenance, seen: Collection[Hashable]) -> None:
         """The candidate was right on the judge's example. `seen` are the scatters that were observed to be right."""
         for scatter in list(self._scatters):
-            shortfall = self._shortfall(judge, source, scatter, scatter in seen)
+            shortfall = self._shortfall(judge, provenance, scatter, scatter in seen)
             self._scatters[scatter] = max(self._scatters[scatter], shortfall or 0)
             if shortfall is None:
                 del self._scatters[scatter]
@@ -62,7 +62,7 @@ class Evidence:
                 self._proven_outputs.add(name)
                 self._outputs.pop(name, None)
 
-    def _shortfall(self, judge: OutputJudge, source: Source, scatter: Hashable, is_seen: bool) -> int | None:
+    def _shortfall(self, judge: OutputJudge, provenance: Provenance, scatter: Hashable, is_seen: bool) -> int | None:
         pair, example = self._pair, judge.example
         calls = pair.calls_of(example, scatter)
         if calls is None or any(map(changes_a_cell, calls)):
@@ -72,7 +72,7 @@ class Evidence:
             return 0
         makes_writes = any(call.problems or writes_of(call).count for call in calls)
         # What no input can change has been tested in full, and so has an empty index that the user gave.
-        is_given_empty = source != Source.MADE_UP and any(array.size == 0 for array in example.feeds.values())
+        is_given_empty = provenance != Provenance.MADE_UP and any(array.size == 0 for array in example.feeds.values())
         is_empty = not makes_writes and any(array.size == 0 for array in calls[0].arrays.values())
         if (is_given_empty and is_empty) or pair.is_constant(example, scatter, only_positions=not makes_writes):
             return None

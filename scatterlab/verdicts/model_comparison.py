@@ -13,7 +13,7 @@ from scatterlab.programs.program import Example
 from scatterlab.verdicts.differences import PERMITTED, OutputJudge
 from scatterlab.verdicts.evidence import Evidence
 from scatterlab.verdicts.judge import MATCH, WRONG_VALUES, Judgement, OtherInputs, worst
-from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Source
+from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Provenance
 from scatterlab.verdicts.verdict import Verdict
 
 _MAX_LISTED = 16
@@ -23,7 +23,7 @@ def compare_models(pair: Pair) -> Judgement:
     """The first failure, or else a right answer with whatever kept it from being put to the test."""
     evidence, (own, *others) = Evidence(pair), pair.cases
     assert isinstance(own.example, Example)
-    judgement = first = _judge_example(pair, own.example, own.source, evidence)
+    judgement = first = _judge_example(pair, own.example, own.provenance, evidence)
     shapes = [describe_shapes(own.example.feeds)]
     for case in () if first.is_failure else itertools.chain(others, _better_cases(pair, evidence)):
         other = _judge_case(pair, case, evidence)
@@ -48,14 +48,14 @@ def _better_cases(pair: Pair, evidence: Evidence) -> Iterator[Case]:
 
 def _judge_case(pair: Pair, case: Case, evidence: Evidence) -> Judgement:
     """On inputs other than the subject's own. A failure, and a raised error too, then says which they were."""
-    answer, is_made_up = case.example, case.source == Source.MADE_UP
+    answer, is_made_up = case.example, case.provenance == Provenance.MADE_UP
     lacks_answer = None
     if isinstance(answer, str):
         if is_made_up:
             remark = f"It was not tried with {case.name}, for which the reference has no answer. {answer}"
             return replace(MATCH, remarks=(remark,) if case.is_announced else ())
         lacks_answer = f"The reference has no answer for {case.name}, so that is not judged. {answer}"
-        if case.source != Source.SHAPE:
+        if case.provenance != Provenance.SHAPE:
             return MATCH.with_untested(lacks_answer)
     example = Example(case.forms[-1], None, []) if isinstance(answer, str) else answer
     inputs, shapes = OtherInputs(case.name, example, is_made_up), (describe_shapes(example.feeds),)
@@ -67,7 +67,7 @@ def _judge_case(pair: Pair, case: Case, evidence: Evidence) -> Judgement:
     small = {name: array.tolist() for name, array in example.feeds.items() if array.size <= _MAX_LISTED}
     opening, listed = f"It is right for the example, but not for {case.name}", f"Inputs: {small}" if small else None
     try:
-        judgement = _judge_example(pair, example, case.source, evidence)
+        judgement = _judge_example(pair, example, case.provenance, evidence)
     except (UnavailableError, TimeLimitError):
         raise
     except RouteError as error:
@@ -86,7 +86,7 @@ def _judge_case(pair: Pair, case: Case, evidence: Evidence) -> Judgement:
     return kept.with_untested(*filter(None, [lacks_answer]))
 
 
-def _judge_example(pair: Pair, example: Example, source: Source, evidence: Evidence) -> Judgement:
+def _judge_example(pair: Pair, example: Example, provenance: Provenance, evidence: Evidence) -> Judgement:
     """The outputs within a tolerance, and each scatter exactly."""
     judge, observe = OutputJudge(pair, example), functools.cache(lambda: pair.observe(example))
 
@@ -97,12 +97,12 @@ def _judge_example(pair: Pair, example: Example, source: Source, evidence: Evide
         observed = observe() or Observed()
         return judge.judge(outputs, () if worst(observed.judgement, observed.suspected).is_failure else PERMITTED)
 
-    whole = pair.run(example, assess, source)
-    is_enough = whole.is_right and source == Source.MADE_UP and not evidence.could_test_a_scatter(example)
+    whole = pair.run(example, assess, provenance)
+    is_enough = whole.is_right and provenance == Provenance.MADE_UP and not evidence.could_test_a_scatter(example)
     observed = None if is_enough or whole.culprit is not None else observe()
     judgement = whole if observed is None else _combined(whole, observed, example)
     if judgement.is_right:
-        evidence.add(judge, source, observed.seen if observed else ())
+        evidence.add(judge, provenance, observed.seen if observed else ())
     return judgement
 
 

@@ -32,8 +32,8 @@ from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import MATCH, Judgement, unjudged
 from scatterlab.verdicts.model_comparison import compare_models
 from scatterlab.verdicts.onnx_pair import OnnxExample, OnnxPair, judge_alone
-from scatterlab.verdicts.pairs import Case, Source, provoking_cases, shape_cases, size_cases, value_cases
-from scatterlab.verdicts.program_examiner import OTHER_DRAWS, Checks, ProgramExaminer
+from scatterlab.verdicts.pairs import Case, Provenance, provoking_cases, shape_cases, size_cases, value_cases
+from scatterlab.verdicts.program_examiner import OTHER_DRAWS, ComparisonOptions, ProgramExaminer
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.verdict import Asked, Verdict
 
@@ -42,15 +42,15 @@ class OnnxExaminer(ProgramExaminer):
     subject: OnnxProgram
     is_torch = False
 
-    def __init__(self, subject: OnnxProgram, step: Step | None, checks: Checks) -> None:
-        super().__init__(subject, step, checks)
+    def __init__(self, subject: OnnxProgram, step: Step | None, options: ComparisonOptions) -> None:
+        super().__init__(subject, step, options)
         self.usual_exporters, self.usual_opsets = [None], [subject.runnable.opset]
-        self.has_generated_inputs = bool(subject.generated) and not checks.inputs
-        self._added = [self._accepted(f"inputs[{number}]", each) for number, each in enumerate(checks.inputs)]
+        self.has_generated_inputs = bool(subject.generated) and not options.inputs
+        self._added = [self._accepted(f"inputs[{number}]", each) for number, each in enumerate(options.inputs)]
         self._baseline: Baseline | None = None
-        if checks.baseline is not None:
+        if options.baseline is not None:
             given = [subject.example.feeds, *(evaluation.feeds for _, evaluation in self._added)]
-            self._baseline = baseline_for(subject, checks.baseline, given)
+            self._baseline = baseline_for(subject, options.baseline, given)
         elif step and step.source and not any("Quantize" in node.op_type for node in nodes_in(subject.runnable.proto)):
             self._baseline = source_baseline(subject, step.source.program, step.ends)  # type: ignore[arg-type]
         self.tolerance = replace(self.tolerance, takes_other_widths=self._baseline is not None)
@@ -58,7 +58,7 @@ class OnnxExaminer(ProgramExaminer):
         self.baseline = self._baseline.name if self._baseline else self.baseline
         self._names = [entry.name for entry in subject.runnable.proto.graph.output]
         self._shapes = (
-            [] if checks.shapes is None else shape_cases(subject.example, self._expect, self._axes, checks.shapes)
+            [] if options.shapes is None else shape_cases(subject.example, self._expect, self._axes, options.shapes)
         )
 
     def _accepted(self, name: str, given: Any) -> tuple[str, Evaluation]:
@@ -147,7 +147,7 @@ class OnnxExaminer(ProgramExaminer):
         later = self.step.inputs if self.step else []
         cases = [
             Case.given("the example", self.example),
-            *(Case("the script's later inputs", Source.GIVEN, [feeds], self._expect) for feeds in later),
+            *(Case("the script's later inputs", Provenance.GIVEN, [feeds], self._expect) for feeds in later),
             *(self._given_case(*each) for each in self._added),
             *self._shapes,
         ]
@@ -155,12 +155,14 @@ class OnnxExaminer(ProgramExaminer):
             return cases
         # A graph may be right only for the example. Against the evaluator that cannot be, since it runs the same graph.
         cases += self._value_cases() if self._baseline else []
-        if self.checks.shapes is None:
+        if self.options.shapes is None:
             cases += size_cases(self.example, self._expect, self._axes, {}, nearby=self._baseline is not None)
         return cases
 
     def _given_case(self, name: str, evaluation: Evaluation) -> Case:
-        return Case(name, Source.GIVEN, [evaluation.feeds], lambda feeds: self._example_of(feeds, lambda: evaluation))
+        return Case(
+            name, Provenance.GIVEN, [evaluation.feeds], lambda feeds: self._example_of(feeds, lambda: evaluation)
+        )
 
     def _value_cases(self) -> list[Case]:
         """A flag that the user gave chooses a mode, for which the other inputs may be mere placeholders."""

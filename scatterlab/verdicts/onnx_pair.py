@@ -31,7 +31,7 @@ from scatterlab.providers.running import execute, with_outputs
 from scatterlab.verdicts.baselines import Baseline
 from scatterlab.verdicts.examiner import CallExaminer, run_and_judge
 from scatterlab.verdicts.judge import MATCH, Judgement, worst
-from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Retraced, Source
+from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Provenance, Retraced
 from scatterlab.verdicts.program_examiner import ProgramExaminer, can_vary
 from scatterlab.verdicts.route import Route
 from scatterlab.workers import pool
@@ -112,12 +112,12 @@ class OnnxPair(Pair):
     def better_cases(self) -> Iterable[Case]:
         return self._better_cases()
 
-    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], provenance: Provenance) -> Judgement:
         def assess_with_scatters(outputs: Outputs) -> Judgement:
             exact = self._judge_nodes(self._direct, example, dict(zip(self._names, outputs)))
             return exact if exact.is_failure else worst(exact, assess(self._excused(outputs, example, exact)))
 
-        route = replace(self._route, repeats=1) if source == Source.MADE_UP else self._route
+        route = replace(self._route, repeats=1) if provenance == Provenance.MADE_UP else self._route
         return run_and_judge(Runnable(self._candidate.proto, example.feeds), route, assess_with_scatters)
 
     def _excused(self, outputs: Outputs, example: Any, exact: Judgement) -> Outputs:
@@ -202,6 +202,8 @@ class OnnxPair(Pair):
             narrower = None if self.precision else self._own_precision
             try:
                 answers = baseline.altered(example.feeds, alteration | {"precision": narrower}) or {}
+            except TimeLimitError:
+                raise
             except RouteError:
                 return None
         if not answers.keys() >= set(self._names):

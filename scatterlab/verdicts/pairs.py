@@ -25,7 +25,7 @@ Outputs = list[Any]
 Expect = Callable[[Feeds], Example]
 
 
-class Source(enum.Enum):
+class Provenance(enum.Enum):
     """Where a set of inputs comes from, which decides what it means if one side does not take it."""
 
     #: From the user or their script. If the reference refuses them, something is left untested.
@@ -41,7 +41,7 @@ class Case:
     """One set of inputs to try. Of its forms, the first that the reference takes is used."""
 
     name: str
-    source: Source
+    provenance: Provenance
     forms: Sequence[Feeds]
     expect: Expect
     #: Whether a reader is told if it could not be tried.
@@ -49,7 +49,7 @@ class Case:
 
     @classmethod
     def given(cls, name: str, example: Example) -> Case:
-        return cls(name, Source.GIVEN, [example.feeds], lambda feeds: example)
+        return cls(name, Provenance.GIVEN, [example.feeds], lambda feeds: example)
 
     @staticmethod
     def first_of(forms: Iterable[Feeds], expect: Expect) -> Example | None:
@@ -116,7 +116,7 @@ class Pair(abc.ABC):
         """Of the outputs."""
 
     @abc.abstractmethod
-    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], provenance: Provenance) -> Judgement:
         """Run the candidate on the example's inputs, and give the worst that `assess` makes of its outputs."""
 
     def refusal(self, feeds: Feeds) -> str | None:
@@ -174,12 +174,12 @@ def _as_sound_as(own: Example, expect: Expect) -> Expect:
 def value_cases(own: Example, expect: Expect) -> list[Case]:
     kinds = {"other values": variations.other_values, "integers beyond the example's": variations.other_ranges}
     sound = _as_sound_as(own, expect)
-    return [Case(name, Source.MADE_UP, [feeds], sound) for name, vary in kinds.items() for feeds in vary(own.feeds)]
+    return [Case(name, Provenance.MADE_UP, [feeds], sound) for name, vary in kinds.items() for feeds in vary(own.feeds)]
 
 
 def provoking_cases(own: Example, expect: Expect, constants: Sequence[float]) -> Iterator[Case]:
     for feeds in variations.provoking_values(own.feeds, constants):
-        yield Case("values that make its scatters write", Source.MADE_UP, [feeds], _as_sound_as(own, expect))
+        yield Case("values that make its scatters write", Provenance.MADE_UP, [feeds], _as_sound_as(own, expect))
 
 
 def size_cases(
@@ -196,10 +196,10 @@ def size_cases(
     for change in (1, -1) if nearby else ():
         symbols = [symbol for symbol, size in sizes.items() if size + change > 1 and allows(symbol, size + change)]
         if changed := {place: sizes[symbol] + change for symbol in symbols for place in axes[symbol]}:
-            cases.append(Case("other shapes", Source.MADE_UP, list(variations.resized(own.feeds, changed)), sound))
+            cases.append(Case("other shapes", Provenance.MADE_UP, list(variations.resized(own.feeds, changed)), sound))
     for symbol in (symbol for symbol in axes if allows(symbol, 1)):
         (name, axis), forms = axes[symbol][0], list(variations.with_size(own.feeds, axes, symbol, 1))
-        cases.append(Case(f"size 1 on axis {axis} of {name}", Source.MADE_UP, forms, sound, is_announced=True))
+        cases.append(Case(f"size 1 on axis {axis} of {name}", Provenance.MADE_UP, forms, sound, is_announced=True))
     return cases
 
 
@@ -208,5 +208,5 @@ def shape_cases(own: Example, expect: Expect, axes: Axes, shapes: Any) -> list[C
     for sizes in variations.shapes_asked_for(shapes, own.feeds, axes):
         forms = list(variations.resized(own.feeds, sizes))
         name = variations.describe_shapes({name: forms[0][name] for name in shapes})
-        cases.append(Case(f"the shape {name}", Source.SHAPE, forms, expect))
+        cases.append(Case(f"the shape {name}", Provenance.SHAPE, forms, expect))
     return cases

@@ -22,7 +22,7 @@ OTHER_DRAWS = "The model draws random numbers that cannot be given to both sides
 
 
 @dataclass(frozen=True)
-class Checks:
+class ComparisonOptions:
     """What a user adds to the comparison of a Program. `compare` describes each."""
 
     rtol: float | None = None
@@ -41,10 +41,10 @@ class ProgramExaminer(Examiner):
     #: The Program's own inputs, with the outputs that they should give.
     example: Example
 
-    def __init__(self, subject: Program, step: Step | None, checks: Checks) -> None:
+    def __init__(self, subject: Program, step: Step | None, options: ComparisonOptions) -> None:
         super().__init__(subject)
         self.name, self.problems, self.calls, self.step = subject.name, subject.problems, subject.calls, step
-        self.checks, self.tolerance = checks, Tolerance(checks.rtol, checks.atol)
+        self.options, self.tolerance = options, Tolerance(options.rtol, options.atol)
         # A race gives one scatter many answers in a row.
         self._judge_of = functools.lru_cache(maxsize=1)(Judge)
 

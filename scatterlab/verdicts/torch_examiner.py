@@ -22,8 +22,8 @@ from scatterlab.releases.environments import Need
 from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import MATCH, Judgement, unjudged, worst
 from scatterlab.verdicts.model_comparison import compare_models
-from scatterlab.verdicts.pairs import Case, Source, shape_cases, size_cases, value_cases
-from scatterlab.verdicts.program_examiner import OTHER_DRAWS, Checks, ProgramExaminer
+from scatterlab.verdicts.pairs import Case, Provenance, shape_cases, size_cases, value_cases
+from scatterlab.verdicts.program_examiner import OTHER_DRAWS, ComparisonOptions, ProgramExaminer
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.torch_pairs import CompiledPair, ExportPair, compiled_answers
 from scatterlab.verdicts.verdict import Asked, Verdict
@@ -39,15 +39,17 @@ class TorchExaminer(ProgramExaminer):
     example: Eager
     baseline = "torch eager"
 
-    def __init__(self, subject: TorchProgram, step: Step | None, checks: Checks) -> None:
-        refuse(None if checks.baseline is None else "baseline is for an ONNX model. A torch model is its own baseline.")
-        super().__init__(subject, step, checks)
+    def __init__(self, subject: TorchProgram, step: Step | None, options: ComparisonOptions) -> None:
+        refuse(
+            None if options.baseline is None else "baseline is for an ONNX model. A torch model is its own baseline."
+        )
+        super().__init__(subject, step, options)
         self.example = subject.eager
         self._made_up: dict[str, list[Case]] = {}
         self._moved: dict[Need, TorchExaminer] = {}
-        self._added = [self._accepted(f"inputs[{number}]", each) for number, each in enumerate(checks.inputs)]
-        if checks.shapes is not None:
-            self._added += shape_cases(self.example, subject.expect, self._dynamic_axes(None)[0], checks.shapes)
+        self._added = [self._accepted(f"inputs[{number}]", each) for number, each in enumerate(options.inputs)]
+        if options.shapes is not None:
+            self._added += shape_cases(self.example, subject.expect, self._dynamic_axes(None)[0], options.shapes)
         self.usual_exporters, opset = subject.step.get("exporters", EXPORTER_NAMES), subject.step.get("opset", 18)
         # An exporter that cannot reach an opset often gives its lowest all the same, and that is what the script ran.
         lowest = max(EXPORTERS[name].lowest_opset for name in self.usual_exporters if name)
@@ -75,7 +77,7 @@ class TorchExaminer(ProgramExaminer):
         if any(release.package == "torch" and release.is_before(_OLDEST_TORCH) for release in need.releases):
             raise UnavailableError(f"A Program needs torch {_OLDEST_TORCH} or newer. Give one of its calls instead.")
         if need not in self._moved:
-            self._moved[need] = TorchExaminer(*self.subject.moved_to(need), self.checks)
+            self._moved[need] = TorchExaminer(*self.subject.moved_to(need), self.options)
         return self._moved[need]
 
     def usual_opsets_for(self, exporter: str | None) -> Sequence[int]:
@@ -136,7 +138,7 @@ class TorchExaminer(ProgramExaminer):
         return [
             Case(
                 "other_args" if each is named else "the script's later inputs",
-                Source.GIVEN,
+                Provenance.GIVEN,
                 [each],
                 self.subject.expect,
             )
@@ -163,7 +165,7 @@ class TorchExaminer(ProgramExaminer):
         """The same Cases serve each route, so that torch runs them once."""
         if "values" not in self._made_up:
             self._made_up["values"] = value_cases(self.example, self.subject.expect)
-        if (key := str(request.dynamic)) not in self._made_up and self.checks.shapes is None:
+        if (key := str(request.dynamic)) not in self._made_up and self.options.shapes is None:
             axes, limits = self._dynamic_axes(request)
             self._made_up[key] = size_cases(self.example, self.subject.expect, axes, limits, nearby=True)
         return [*self._made_up["values"], *self._made_up.get(key, ())]
@@ -173,7 +175,7 @@ class TorchExaminer(ProgramExaminer):
         places, raises = self.subject.ask("export_branches", {"questions": questions})
         if raises or not places:
             return places, None
-        return places, TorchExaminer(self.subject.as_in_an_export(questions), self.step, self.checks)
+        return places, TorchExaminer(self.subject.as_in_an_export(questions), self.step, self.options)
 
     def examine_directly(self, route: Route) -> Judgement:
         step, make_options = self.subject.step, runtime_of(route.provider).compile_options

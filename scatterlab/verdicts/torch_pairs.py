@@ -29,7 +29,7 @@ from scatterlab.programs.torch_models.torch_program import Eager, TorchProgram
 from scatterlab.providers.running import execute
 from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import Judgement, judge, worst
-from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Retraced, Source, provoking_cases, value_cases
+from scatterlab.verdicts.pairs import Case, Observed, Outputs, Pair, Provenance, Retraced, provoking_cases, value_cases
 from scatterlab.verdicts.program_examiner import ProgramExaminer, can_vary
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.verdict import Verdict
@@ -53,6 +53,8 @@ class _TorchPair(Pair):
     def altered(self, example: Example, alteration: Alteration) -> Outputs | None:
         try:
             return self._rerun(example, alteration)
+        except TimeLimitError:
+            raise
         except RouteError:
             return None
 
@@ -134,11 +136,11 @@ class ExportPair(_TorchPair):
     def _on(self, model: Runnable, feeds: Feeds) -> Runnable:
         return Runnable(model.proto, self._program.feeds_for(model.proto, feeds))
 
-    def _route_for(self, source: Source) -> Route:
-        return replace(self._route, repeats=1) if source == Source.MADE_UP else self._route
+    def _route_for(self, provenance: Provenance) -> Route:
+        return replace(self._route, repeats=1) if provenance == Provenance.MADE_UP else self._route
 
-    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
-        return run_and_judge(self._on(self._graph, example.feeds), self._route_for(source), assess)
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], provenance: Provenance) -> Judgement:
+        return run_and_judge(self._on(self._graph, example.feeds), self._route_for(provenance), assess)
 
     def refusal(self, feeds: Feeds) -> str | None:
         try:
@@ -328,7 +330,7 @@ class CompiledPair(_TorchPair):
     def names(self, example: Example) -> list[str]:
         return self._names.get(example, [])
 
-    def run(self, example: Example, assess: Callable[[Outputs], Judgement], source: Source) -> Judgement:
+    def run(self, example: Example, assess: Callable[[Outputs], Judgement], provenance: Provenance) -> Judgement:
         feeds = None if example.feeds is self._program.eager.feeds else example.feeds
         found, names = compiled_answers(self._program, feeds, self._options, self._gradients), self.names(example)
         extra = [name for name in found if name.startswith("output_") and name not in names]

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_from_json
-from scatterlab.errors import RouteError, ScatterError
+from scatterlab.errors import RouteError, ScatterError, TimeLimitError
 from scatterlab.graphs import altering
 from scatterlab.graphs.protos import call_from_node
 from scatterlab.graphs.runnable import Runnable
@@ -105,4 +105,7 @@ def _record(runnable: Runnable, **options: Any) -> Any:
         with waiting_for("running ONNX's evaluator"), sendable(runnable.proto) as model:
             return pool.call(_WORKER, "record", {"model": model, "feeds": runnable.feeds, **options})
     except RouteError as error:
+        # Without this run a difference would look unexplained, and somebody would be blamed for it.
+        if isinstance(error, TimeLimitError) and not options["keeps_calls"]:
+            raise
         return {"outputs": None, "calls": [], "problem": str(error), "flaw": None}
