@@ -68,6 +68,8 @@ def random_array(name: str, shape: Sequence[int], dtype: np.dtype, bound: int, f
         return cast(
             np.asarray(generator.standard_normal(shape) if floats == "normal" else generator.random(shape)), dtype
         )
+    if dtype.kind == "O":
+        return np.asarray(generator.integers(1, 10, shape)).astype(str).astype(object)
     lowest, highest = (0, 2) if dtype.kind == "b" else (0, bound) if dtype in (np.int32, np.int64) else (1, 10)
     return cast(np.asarray(generator.integers(lowest, highest, shape)), dtype)
 

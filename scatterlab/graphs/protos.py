@@ -69,7 +69,7 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 def declared_dtype(entry: onnx.ValueInfoProto) -> np.dtype:
     if not entry.type.tensor_type.elem_type:
-        raise ScatterError(f"The input {entry.name!r} is not a tensor, and only tensors can be fed.")
+        raise ScatterError(f"{entry.name!r} is not a tensor, and only tensors can be given.")
     return onnx.helper.tensor_dtype_to_np_dtype(entry.type.tensor_type.elem_type)
 
 

@@ -18,8 +18,8 @@ from scatterlab.errors import ScatterError, refuse
 from scatterlab.graphs.inputs import Axes, Feeds
 from scatterlab.resource_limits import check_array
 
-_MAX_INTEGER_INPUTS = _MAX_CONSTANTS = 4
-_MAX_PROVOKING = 12
+_MAX_INTEGER_INPUTS, _MAX_CONSTANTS = 4, 8
+_MAX_SPECIAL, _MAX_PROVOKING = 6, 12
 
 
 def _is_mask(name: str, array: np.ndarray) -> bool:
@@ -64,6 +64,9 @@ def _other_floats(
     old, new = array.astype(float), moved.astype(float)
     finite = old[np.isfinite(old)]
     lowest, highest = (finite.min(), finite.max()) if finite.size else (0, 0)
+    if lowest == highest == 0 and not keeps_signs:
+        # Zeros are a placeholder, and would hide any factor.
+        return cast(np.where(np.isfinite(old), generator.random(array.shape), old), array.dtype)
     if lowest == highest:
         lowest, highest = min(lowest, 0), max(highest, 0)
     # Each value moves toward zero, or toward the end of the range that is nearest to it.
@@ -87,6 +90,18 @@ def other_ranges(feeds: Feeds) -> Iterator[Feeds]:
                 yield feeds | {name: changed}
 
 
+def special_values(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds]:
+    """Integer inputs that hold a number which the model looks for and the example lacks, such as a special token."""
+    lacking = (
+        _near_constants({name: array}, [constant])
+        for constant in list(dict.fromkeys(constants))[:_MAX_CONSTANTS]
+        for name, array in _numbers_among(feeds).items()
+        if array.dtype.kind in "iu" and constant == int(constant) and not (array == constant).any()
+    )
+    firsts = (changed for forms in lacking for changed in itertools.islice(forms, 1))
+    return (feeds | changed for changed in itertools.islice(firsts, _MAX_SPECIAL))
+
+
 def provoking_values(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds]:
     """For a scatter that has changed nothing so far. `constants` are what the model compares values with."""
     yield from itertools.islice(_near_constants(feeds, constants), _MAX_PROVOKING)
@@ -95,6 +110,19 @@ def provoking_values(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds
         if array.dtype.kind == "i" and not _is_mask(name, array) and np.unique(array).size < array.size:
             yield feeds | {name: np.arange(array.size).reshape(array.shape).astype(array.dtype)}
     yield from itertools.islice(_outgrowing(feeds), _MAX_PROVOKING)
+
+
+def not_finite(feeds: Feeds) -> Iterator[Feeds]:
+    """For a scatter that fills in NaNs or infinities."""
+    floats = {name: array for name, array in _numbers_among(feeds).items() if is_float(array.dtype)}
+    for special in (np.nan, np.inf) if floats else ():
+        yield feeds | {name: _with_last(array, [special]) for name, array in floats.items()}
+
+
+def _with_last(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
+    changed = array.copy()
+    changed.flat[array.size - len(values) :] = values
+    return changed
 
 
 def _numbers_among(feeds: Feeds) -> Feeds:
@@ -114,9 +142,7 @@ def _near_constants(feeds: Feeds, constants: Sequence[float]) -> Iterator[Feeds]
                 # An integer becomes negative only if the model itself looks for a negative one.
                 near = [each for each in near if each >= 0 or constant < 0 or array.min() < 0]
             for values in ([near[:1], near] if array.size > 3 else [[each] for each in near]) if near else ():
-                changed = array.copy()
-                changed.flat[array.size - len(values) :] = values
-                yield feeds | {name: changed}
+                yield feeds | {name: _with_last(array, values)}
 
 
 def _outgrowing(feeds: Feeds) -> Iterator[Feeds]:
@@ -131,7 +157,7 @@ def _outgrowing(feeds: Feeds) -> Iterator[Feeds]:
 
 
 def resized(feeds: Feeds, sizes: Mapping[tuple[str, int], int]) -> Iterator[Feeds]:
-    """The same inputs, cut or repeated to these sizes by input and axis. Later forms have smaller indices."""
+    """The same inputs, cut or grown to these sizes by input and axis. Later forms have plainer, smaller indices."""
     changed, shrunk = dict(feeds), []
     for (name, axis), size in sizes.items():
         array, old = changed[name], feeds[name].shape[axis]
@@ -139,10 +165,30 @@ def resized(feeds: Feeds, sizes: Mapping[tuple[str, int], int]) -> Iterator[Feed
         check_array(name, shape, array.itemsize)
         changed[name] = array.take(np.arange(size) % old, axis) if old else np.zeros(shape, array.dtype)
         shrunk += [size] if 0 < size < old else []
+    grown = [name for name in feeds if any(map(int.__gt__, changed[name].shape, feeds[name].shape))]
+    changed |= {name: _unrepeated(changed[name], feeds[name]) for name in grown if is_float(feeds[name].dtype)}
+    if integers := [name for name in grown if feeds[name].dtype.kind in "iu" and not _is_mask(name, feeds[name])]:
+        yield changed | {name: _unrepeated(changed[name], feeds[name]) for name in integers}
     yield changed
     indices = [name for name, array in changed.items() if array.dtype.kind == "i" and not _is_mask(name, feeds[name])]
     for size in sorted(set(shrunk), reverse=True) if indices else ():
         yield changed | {name: np.asarray(changed[name] % size) for name in indices}
+
+
+def _unrepeated(grown: np.ndarray, example: np.ndarray) -> np.ndarray:
+    """Equal rows would hide a graph that mixes them up. Integers only change places, so as to stay valid indices."""
+    if example.size == 0:
+        return grown
+    places: Any = np.indices(grown.shape, sparse=True)
+    copy_number = sum(place // size for place, size in zip(places, example.shape))
+    if not is_float(grown.dtype):
+        columns = min(grown.shape[-1], example.shape[-1])
+        return np.take_along_axis(grown, (places[-1] + copy_number) % columns, -1)
+    generator = np.random.default_rng(0)
+    varied = _other_floats(grown, grown, generator, keeps_signs=bool(grown.any())).astype(float)
+    share = np.where(copy_number > 0, generator.random(grown.shape), 0)
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(grown), cast(grown + (varied - grown) * share, grown.dtype), grown)
 
 
 def with_size(feeds: Feeds, axes: Axes, symbol: str, size: int) -> Iterator[Feeds]:

@@ -10,6 +10,7 @@ from scatterlab.dtypes import is_float, same_values
 
 #: rtol, and atol as a share of the array's scale. Integers and booleans have neither.
 TOLERANCES = {"bfloat16": (3e-2, 3e-2), "float16": (1e-2, 1e-2), "float32": (1e-3, 1e-4), "float64": (1e-7, 1e-7)}
+_MAX_FILLERS = 8
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,6 @@ def scale_of(array: np.ndarray) -> float:
     if distinct.size < 2:
         return 0.0
     with np.errstate(over="ignore"):
-        return float((distinct * (distinct.size / np.arange(1, distinct.size + 1))).min())
+        scale = float((distinct * (distinct.size / np.arange(1, distinct.size + 1))).min())
+    # Zeros among a few other values are the open cells of a mask, and all the others may be fillers.
+    return min(scale, 1.0) if distinct.size <= _MAX_FILLERS and not magnitudes.all() else scale

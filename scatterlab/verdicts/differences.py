@@ -30,11 +30,13 @@ _MAX_ROUNDING = 0.05
 
 
 def flattened(names: list[str], outputs: Outputs) -> Arrays:
-    """Each member of a sequence becomes an output of its own."""
+    """Each member of a sequence becomes an output of its own. An optional output that is empty is left out."""
     arrays: Arrays = {}
     for name, output in zip([*names, *(f"output_{number}" for number in range(len(names), len(outputs)))], outputs):
-        members = [f"{name}[{number}]" for number in range(len(output))] if isinstance(output, list) else None
-        arrays |= {name: output} if members is None else flattened(members, output)
+        if isinstance(output, list):
+            arrays |= flattened([f"{name}[{number}]" for number in range(len(output))], output)
+        elif output is not None:
+            arrays[name] = output
     return arrays
 
 
@@ -131,7 +133,7 @@ class OutputJudge:
         """Only those that have the reference's own shapes."""
         arrays = flattened(self._names, outputs or [])
         shapes = {name: array.shape for name, array in self.expected.items()}
-        return {name: each for name, each in arrays.items() if each is not None and each.shape == shapes.get(name)}
+        return {name: each for name, each in arrays.items() if each.shape == shapes.get(name)}
 
     @cached_property
     def widened(self) -> Arrays:

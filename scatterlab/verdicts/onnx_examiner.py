@@ -27,7 +27,7 @@ from scatterlab.programs.onnx_models.model_files import read_feeds
 from scatterlab.programs.onnx_models.onnx_program import OnnxProgram
 from scatterlab.programs.scripts.script_program import Step
 from scatterlab.providers.provider import Provider
-from scatterlab.verdicts.baselines import Baseline, baseline_for, source_baseline
+from scatterlab.verdicts.baselines import Baseline, BaselineRun, baseline_for, source_baseline
 from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import MATCH, Judgement, unjudged
 from scatterlab.verdicts.model_comparison import compare_models
@@ -102,11 +102,12 @@ class OnnxExaminer(ProgramExaminer):
         """Raises if the baseline has no answer."""
         if not self._has_same_draws:
             return OnnxExample(feeds, None, evaluation, ())
-        answers = known = self._baseline.outputs_for(feeds) if self._baseline else {}
+        run = self._baseline.run(feeds) if self._baseline else BaselineRun({})
+        answers = known = run.outputs
         if not answers.keys() >= set(self._names):
             known = dict(zip(self._names, evaluation().outputs or ())) | answers
         outputs = [known[name] for name in self._names] if known.keys() >= set(self._names) else None
-        return OnnxExample(feeds, outputs, evaluation, list(answers))
+        return OnnxExample(feeds, outputs, evaluation, list(answers), run.calls)
 
     def _expect(self, feeds: Feeds) -> OnnxExample:
         evaluation, own = functools.cache(lambda: self._evaluate(feeds)), self.subject.example
@@ -155,9 +156,12 @@ class OnnxExaminer(ProgramExaminer):
             return cases
         # A graph may be right only for the example. Against the evaluator that cannot be, since it runs the same graph.
         cases += self._value_cases() if self._baseline else []
-        if self.options.shapes is None:
-            cases += size_cases(self.example, self._expect, self._axes, {}, nearby=self._baseline is not None)
-        return cases
+        nearby, named = self._baseline is not None, self.options.shapes or ()
+        return [*cases, *size_cases(self.example, self._expect, self._axes, {}, nearby=nearby, named=named)]
+
+    @functools.cached_property
+    def _compared(self) -> list[float]:
+        return [*compared_constants(self.subject.steady.ir), *(self._baseline.compared if self._baseline else ())]
 
     def _given_case(self, name: str, evaluation: Evaluation) -> Case:
         return Case(
@@ -168,14 +172,14 @@ class OnnxExaminer(ProgramExaminer):
         """A flag that the user gave chooses a mode, for which the other inputs may be mere placeholders."""
         feeds, given = self.example.feeds, self.subject.given_feeds
         flags = {name: array for name, array in given.items() if array.dtype == bool and array.size == 1}
-        cases = value_cases(self.example, lambda changed: self._expect(changed | flags))
+        cases = value_cases(self.example, lambda changed: self._expect(changed | flags), self._compared)
         drawn = other_floats(feeds, self.subject.generated)
         return [*(replace(cases[0], forms=[each]) for each in drawn), *cases]
 
     def _better_cases(self) -> Iterator[Case]:
         if self.example.outputs is not None and (self._baseline is None or self._baseline.altered):
             yield from () if self._baseline else self._value_cases()
-            cases = provoking_cases(self.example, self._expect, compared_constants(self.subject.steady.ir))
+            cases = provoking_cases(self.example, self._expect, self._compared)
             yield from itertools.islice(cases, self.subject.tries)
 
     def notes(self) -> list[str]:
@@ -185,7 +189,7 @@ class OnnxExaminer(ProgramExaminer):
         notes = [f"The baseline lacks {', '.join(lacking)}, which is judged against {EVALUATOR}."] if lacking else []
         if self._shapes and not self._baseline.altered:
             notes.append(f"Saved outputs say nothing of other shapes, so those are judged against {EVALUATOR}.")
-        return [*super().notes(), *notes]
+        return [*super().notes(), *notes, *self._baseline.notes]
 
     def own_routes(self) -> dict[Route, Asked]:
         if self.step is None or not (self.step.providers or self.step.source):
@@ -211,7 +215,7 @@ class OnnxExaminer(ProgramExaminer):
         if (reason := self._own[1]) and judgement.is_right:
             judgement = judgement if self.calls else replace(unjudged(reason), run=judgement.run)
             return judgement.with_untested(reason, first=True)
-        return judgement.with_untested(*self._hidden_flaws if judgement.untested else ())
+        return judgement.with_untested(*self._hidden_flaws if judgement.untested else (), *self.subject.untested)
 
     def _judge_scatters_alone(self, refusal: RouteError, route: Route) -> Judgement:
         """The runtime cannot load the model, as when it has a plugin's node. Raises that, unless a scatter is wrong."""

@@ -43,9 +43,15 @@ class OnnxExample(Example):
     """Its outputs are the baseline's where there is one. The model itself is evaluated only once that is needed."""
 
     def __init__(
-        self, feeds: Feeds, outputs: Outputs | None, evaluate: Callable[[], Evaluation], from_baseline: Collection[str]
+        self,
+        feeds: Feeds,
+        outputs: Outputs | None,
+        evaluate: Callable[[], Evaluation],
+        from_baseline: Collection[str],
+        baseline_calls: dict[str, list[Call]] | None = None,
     ) -> None:
         self.feeds, self.outputs, self._evaluate, self.from_baseline = feeds, outputs, evaluate, from_baseline
+        self.baseline_calls = baseline_calls or {}
 
     @functools.cached_property
     def evaluation(self) -> Evaluation:
@@ -90,7 +96,9 @@ class OnnxPair(Pair):
         self.precision = half_among(baseline.dtypes) if baseline and baseline.altered else self._own_precision
         self._names = [str(value.name) for value in self._candidate.ir.graph.outputs]
         self._nodes = {node.name: node for node in nodes_that_run(original.ir) if is_scatter(node)}
+        self._baseline_scatters = baseline.scatters if baseline else ()
         self.scatters = {name: f"node {name}" for name in self._nodes}
+        self.scatters |= {label: label for label in self._baseline_scatters}
         # A scatter from the feeds straight to an output is judged in the model as it stands.
         self._visible = list(filter(is_scatter, self._meant.ir.graph))
         self._direct = [
@@ -163,15 +171,18 @@ class OnnxPair(Pair):
             values = (value for node in inner for value in (*node.inputs, *node.outputs) if value is not None)
             computed = [str(value.name) for value in values if value.producer() is not None]
             judgement = self._run_with(computed, example, self._route, inner)[0]
-        return Observed(judgement, {node.name for node in self._visible})
+        return Observed(judgement, {*(node.name for node in self._visible), *self._baseline_scatters})
 
     def calls_of(self, example: Any, scatter: Hashable) -> list[Call] | None:
+        if scatter in self._baseline_scatters:
+            return example.baseline_calls.get(scatter, [])
         evaluation = example.evaluation
         calls = [call for call, node in zip(evaluation.calls, evaluation.nodes) if node == scatter]
         return calls if calls or evaluation.outputs is not None else None
 
     def is_constant(self, example: Example, scatter: Hashable, *, only_positions: bool) -> bool:
-        node = self._nodes[str(scatter)]
+        if (node := self._nodes.get(str(scatter))) is None:
+            return False
         values = node.inputs[2 if node.op_type == "TensorScatter" else 1 :][:1] if only_positions else node.inputs
         return self._constants.issuperset(values)
 
@@ -227,7 +238,9 @@ class OnnxPair(Pair):
         evaluated, provider = example.evaluation.outputs, self._route.provider
         undefined = {n for n, call in zip(example.evaluation.nodes, example.calls) if call.trace().order_dependent}
         if evaluated is not None and example.from_baseline and not agree(evaluated, example.outputs):
-            # The model differs from its baseline whatever the runtime does.
+            # The model differs from its baseline whatever the runtime does. But saved outputs may hold another order.
+            is_saved = self._baseline is not None and self._baseline.altered is None
+            yield Retraced(unseen=self._reached_by(undefined) if is_saved else ())
             return
         inside = None if evaluated is None else self._look_inside(example)
         if inside is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import enum
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -171,35 +172,54 @@ def _as_sound_as(own: Example, expect: Expect) -> Expect:
     return expect_sound
 
 
-def value_cases(own: Example, expect: Expect) -> list[Case]:
-    kinds = {"other values": variations.other_values, "integers beyond the example's": variations.other_ranges}
+def value_cases(own: Example, expect: Expect, constants: Sequence[float] = ()) -> list[Case]:
+    """`constants` are the numbers that either side compares values with."""
+    kinds = {
+        "other values": variations.other_values(own.feeds),
+        "integers beyond the example's": variations.other_ranges(own.feeds),
+        "a number that the model looks for": variations.special_values(own.feeds, constants),
+    }
     sound = _as_sound_as(own, expect)
-    return [Case(name, Provenance.MADE_UP, [feeds], sound) for name, vary in kinds.items() for feeds in vary(own.feeds)]
+    return [Case(name, Provenance.MADE_UP, [feeds], sound) for name, made_up in kinds.items() for feeds in made_up]
 
 
 def provoking_cases(own: Example, expect: Expect, constants: Sequence[float]) -> Iterator[Case]:
-    for feeds in variations.provoking_values(own.feeds, constants):
+    for feeds in itertools.chain(variations.provoking_values(own.feeds, constants), variations.not_finite(own.feeds)):
         yield Case("values that make its scatters write", Provenance.MADE_UP, [feeds], _as_sound_as(own, expect))
 
 
 def size_cases(
-    own: Example, expect: Expect, axes: Axes, limits: Mapping[str, tuple[int, int]], *, nearby: bool
+    own: Example,
+    expect: Expect,
+    axes: Axes,
+    limits: Mapping[str, tuple[int, int]],
+    *,
+    nearby: bool,
+    named: Collection[str] = (),
 ) -> list[Case]:
-    """Each dynamic axis at 1 and, with `nearby`, all of them one longer and one shorter, within their `limits`."""
+    """Each dynamic axis at 1 and, with `nearby`, all of them one longer and one shorter, within their `limits`.
+
+    The axes of the inputs whose shapes the user has `named` are left alone.
+    """
+    axes = {symbol: places for symbol, places in axes.items() if not any(name in named for name, _ in places)}
     sizes = {symbol: own.feeds[name].shape[axis] for symbol, ((name, axis), *_) in axes.items()}
     cases, sound = [], _as_sound_as(own, expect)
 
     def allows(symbol: str, size: int) -> bool:
         lowest, highest = limits.get(symbol, (1, size))
-        return sizes[symbol] > 1 and lowest <= size <= highest
+        return lowest <= size <= highest
 
     for change in (1, -1) if nearby else ():
-        symbols = [symbol for symbol, size in sizes.items() if size + change > 1 and allows(symbol, size + change)]
+        symbols = [each for each, size in sizes.items() if min(size, size + change) > 1 and allows(each, size + change)]
         if changed := {place: sizes[symbol] + change for symbol in symbols for place in axes[symbol]}:
             cases.append(Case("other shapes", Provenance.MADE_UP, list(variations.resized(own.feeds, changed)), sound))
-    for symbol in (symbol for symbol in axes if allows(symbol, 1)):
-        (name, axis), forms = axes[symbol][0], list(variations.with_size(own.feeds, axes, symbol, 1))
-        cases.append(Case(f"size 1 on axis {axis} of {name}", Provenance.MADE_UP, forms, sound, is_announced=True))
+    # An axis of size 1 may be one that broadcasts, so each of those grows on its own.
+    others = {symbol: 1 if size > 1 else 2 for symbol, size in sizes.items() if size > 1 or (size == 1 and nearby)}
+    for symbol, size in others.items():
+        if allows(symbol, size):
+            (name, axis), forms = axes[symbol][0], list(variations.with_size(own.feeds, axes, symbol, size))
+            label = f"size {size} on axis {axis} of {name}"
+            cases.append(Case(label, Provenance.MADE_UP, forms, sound, is_announced=size == 1))
     return cases
 
 

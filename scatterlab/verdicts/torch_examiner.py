@@ -129,6 +129,7 @@ class TorchExaminer(ProgramExaminer):
             for name in self.example.lost
         ]
         judgement = replace(judgement, remarks=tuple(dict.fromkeys([*judgement.remarks, *pair.remarks])))
+        judgement = judgement.with_untested(*dict.fromkeys(pair.remarks))
         return judgement.with_note("\n".join(lost)).with_untested(*lost, *self.subject.untested, first=True)
 
     @functools.cached_property
@@ -164,11 +165,11 @@ class TorchExaminer(ProgramExaminer):
     def _made_up_for(self, request: Request) -> list[Case]:
         """The same Cases serve each route, so that torch runs them once."""
         if "values" not in self._made_up:
-            self._made_up["values"] = value_cases(self.example, self.subject.expect)
-        if (key := str(request.dynamic)) not in self._made_up and self.options.shapes is None:
-            axes, limits = self._dynamic_axes(request)
-            self._made_up[key] = size_cases(self.example, self.subject.expect, axes, limits, nearby=True)
-        return [*self._made_up["values"], *self._made_up.get(key, ())]
+            self._made_up["values"] = value_cases(self.example, self.subject.expect, self.example.compared)
+        if (key := str(request.dynamic)) not in self._made_up:
+            (axes, limits), named = self._dynamic_axes(request), self.options.shapes or ()
+            self._made_up[key] = size_cases(self.example, self.subject.expect, axes, limits, nearby=True, named=named)
+        return [*self._made_up["values"], *self._made_up[key]]
 
     def export_branches(self, route: Route) -> tuple[list[str], TorchExaminer | None]:
         questions = list(exporter_named(route.exporter).questions if route.exports else _COMPILE_QUESTIONS)

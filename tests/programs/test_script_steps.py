@@ -141,7 +141,7 @@ def test_a_sound_script_passes(name):
         (f"```python\n{EXPORTED}```\n```sh\ntrtexec --onnx=m.onnx\n```", "(trtexec --onnx=m.onnx) was not run"),
         (f"```python\n{EXPORTED}```\n```python\ny = torch.ones(3\n```", "That part was left out"),
         (EXPORTED.replace("x.scatter_add(0, i, x)", "x.scatter_add_(0, i, x * 1) * 2"), "The write to the input x"),
-        (EXPORTED.replace("0, i, x)", "0, i, torch.randint_like(x, 9))"), "random numbers"),
+        (EXPORTED.replace("0, i, x)", "0, i, x + torch.randint(1, 9, x.shape))"), "random numbers"),
         (START + "Add()(x, i)\ntorch.export.export(Add(), (x, i))", "torch.export.export gave at line 7"),
         (EXPORTED + "import sys\nassert sys.gettrace() is None", "Line 8 cannot be watched"),
     ],

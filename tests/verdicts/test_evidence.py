@@ -314,3 +314,91 @@ def test_a_narrower_output_is_compared_in_the_wider_dtype():
 def test_a_row_is_plain_data():
     (row,) = of_onnx(SCATTER.format("o = Neg (s)"), FEEDS).rows
     assert b"Examiner" not in pickle.dumps((row._about, row._judgement, row.route))
+
+
+def filled(x):
+    return x.index_fill(-1, INDEX, 9.0)
+
+
+def test_a_grown_input_has_no_equal_rows():
+    def mixes_rows(x):
+        return filled(x) + (x[:1] if torch.onnx.is_in_onnx_export() else x)
+
+    report = of_torch(mixes_rows, torch.rand(1, 4), dynamic_shapes=({0: "b"},), shapes={"x": "1x4..8x4"})
+    assert report.conclusion == "fails" and "the shape x 5×4" in report.summary
+
+
+def test_a_dynamic_axis_of_size_1_is_grown_even_if_another_has_named_shapes():
+    def looping(x, y):
+        return torch.stack([filled(row) for row in x]), y * 2
+
+    arguments = (torch.rand(1, 4), torch.rand(3))
+    report = of_torch(looping, *arguments, dynamic_shapes=({0: "b"}, {0: "k"}), shapes={"y": "1..8"})
+    assert report.conclusion == "fails" and "size 2 on axis 0 of x" in report.summary
+
+
+def test_an_example_of_zeros_hides_no_frozen_factor():
+    assert of_torch(lambda x: filled(x * float(x.abs().max())), torch.zeros(2, 4)).conclusion == "fails"
+
+
+def test_a_branch_that_a_trace_lost_is_found_by_its_token():
+    def branching(x, ids):
+        return -filled(x) if (ids == 999).any() else filled(x)
+
+    assert "a number that the model looks for" in of_torch(branching, torch.rand(4), torch.arange(4)).summary
+
+
+def test_the_fillers_of_a_mask_set_no_scale():
+    def two_masks(x, first, second):
+        return filled(x), first * -1e9 + second * -1e9 + when_exported(-1e4)
+
+    masks = torch.tensor([[0, 1, 1, 0], [0, 0, 1, 1]]).bool()
+    assert of_torch(two_masks, torch.rand(4), *masks).conclusion == "fails"
+
+
+def test_a_fill_of_nans_is_put_to_the_test():
+    of_torch(lambda x: x.masked_fill(x.isnan(), 0), torch.rand(4)).assert_passes()
+
+
+WRITES_AT = """(int64[4] ids, float[4] x) => (float[4] y) <int64 token = {{999}}, float[1] u = {{-7}}> {{
+    {} is_token = Equal (looked_at, token) places = NonZero (is_token) i = Transpose (places) n = Shape <end = 1> (i)
+    us = Expand (u, n) y = ScatterND (x, i, us) }}"""
+UNCHANGED = "(int64[4] ids, float[4] x) => (float[4] y) { y = Identity (x) }"
+
+
+def test_a_scatter_that_only_the_baseline_has_must_write():
+    assert of_onnx(UNCHANGED, baseline=WRITES_AT.format("looked_at = Identity (ids)")).conclusion == "fails"
+    never = of_onnx(UNCHANGED, baseline=WRITES_AT.format("looked_at = Sign (ids)"))
+    assert never.conclusion == "untested" and "of the baseline made no writes" in never.summary
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("a, a", "a, b"), ("a, b", "a, a"), ("b, c", "a, b")])
+def test_outputs_that_cannot_be_paired_are_refused(ours, theirs):
+    def giving(names):
+        outputs = ", ".join(f"float[4] {name}" for name in names.split(", "))
+        return f"(float[4] x) => ({outputs}) {{ a = Neg (x) b = Abs (x) c = Relu (x) }}"
+
+    with pytest.raises(sl.ScatterError, match="neither by name nor by position"):
+        of_onnx(giving(ours), baseline=giving(theirs))
+
+
+def test_a_baseline_must_take_the_same_inputs():
+    graph = "({} x) => (float[?] y) {{ y = Cast <to = 1> (x) }}"
+    for declared in ("float[5]", "int64[4]"):
+        with pytest.raises(sl.ScatterError, match="does not take the model's inputs"):
+            of_onnx(graph.format("float[4]"), baseline=graph.format(declared))
+    assert "takes only 4" in of_onnx(graph.format("float[4]"), baseline=graph.format("float[n]")).notes[-1]
+
+
+def test_saved_outputs_may_hold_another_order_of_duplicates():
+    report = of_onnx(SCATTER.format("o = Abs (s)"), FEEDS | {"i": [0, 0]}, baseline={"o": np.float32([7, 2, 3, 4])})
+    assert report.conclusion == "untested"
+
+
+def test_a_model_that_runs_only_with_its_nodes_renamed_does_not_pass():
+    report = of_onnx(SCATTER.format("[x] n = Neg (s) [x] o = Abs (n)"), FEEDS)
+    assert report.conclusion == "untested" and "2 nodes are named x" in report.summary
+
+
+def test_an_optional_output():
+    of_onnx(SCATTER.format("o = Optional (s)").replace("float[4] o", "optional(float[4]) o"), FEEDS).assert_passes()

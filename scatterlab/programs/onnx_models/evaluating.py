@@ -103,9 +103,14 @@ def altered_outputs(runnable: Runnable, alteration: Alteration) -> list[Any] | N
 def _record(runnable: Runnable, **options: Any) -> Any:
     try:
         with waiting_for("running ONNX's evaluator"), sendable(runnable.proto) as model:
-            return pool.call(_WORKER, "record", {"model": model, "feeds": runnable.feeds, **options})
+            reply = pool.call(_WORKER, "record", {"model": model, "feeds": runnable.feeds, **options})
     except RouteError as error:
         # Without this run a difference would look unexplained, and somebody would be blamed for it.
         if isinstance(error, TimeLimitError) and not options["keeps_calls"]:
             raise
         return {"outputs": None, "calls": [], "problem": str(error), "flaw": None}
+    for place, entry in enumerate(runnable.proto.graph.output if reply["outputs"] else ()):
+        # The evaluator holds an optional value in a list, and runtimes give it as it is.
+        if entry.type.HasField("optional_type") and isinstance(reply["outputs"][place], list):
+            reply["outputs"][place] = next(iter(reply["outputs"][place]), None)
+    return reply

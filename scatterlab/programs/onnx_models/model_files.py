@@ -155,6 +155,8 @@ def read_outputs(model: onnx.ModelProto, saved: Any) -> dict[str, np.ndarray]:
     for key, name in ((key, name) for key, name in names.items() if name):
         value = from_tensor(saved[key]) if is_tensor(saved[key]) else saved[key]
         is_array = isinstance(value, np.ndarray)
+        # Runtimes give strings as objects.
+        value = value.astype(object) if is_array and value.dtype.kind == "U" else value
         outputs[name] = value if is_array else array_from_list(name, value, "source", declared_dtype(entries[name]))
     return outputs
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
 from scatterlab.calls.call import Call, changes_a_cell, writes_of
+from scatterlab.errors import refuse
 from scatterlab.exporters import own
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.lowerings.table import lowest_opset
@@ -17,7 +19,7 @@ from scatterlab.graphs import altering
 from scatterlab.graphs.feeds import convert_feeds
 from scatterlab.graphs.inputs import Feeds, Floats, Sizing, generated, sizings_for, with_integers
 from scatterlab.graphs.loading import check_element_types
-from scatterlab.graphs.protos import fed_inputs, name_nodes, nodes_in
+from scatterlab.graphs.protos import declared_shape, fed_inputs, name_nodes, nodes_in
 from scatterlab.graphs.runnable import Runnable
 from scatterlab.graphs.scatters import scatters_in
 from scatterlab.graphs.scopes import compared_constants
@@ -37,6 +39,12 @@ class OnnxProgram(Program):
     def __init__(self, name: str, model: onnx.ModelProto, feeds: Mapping[str, Any] | None) -> None:
         """The model becomes this Program's own."""
         check_element_types(model, name)
+        counts = Counter(node.name for node in model.graph.node if node.name)
+        self.untested = [
+            f"{count} nodes are named {node}, which ONNX Runtime refuses. What ran is a copy that has them renamed."
+            for node, count in counts.most_common(1)
+            if count > 1
+        ]
         name_nodes(model)
         self.name, self.notes = name, []
         self.given_feeds = {key: each.copy() for key, each in convert_feeds(model, feeds or {}, partial=True).items()}
@@ -121,6 +129,10 @@ class OnnxProgram(Program):
         for feeds in (generated(model, given, sizings[0], 1, "below 1"), *with_integers(first.feeds, given)):
             if (evaluation := self._evaluate(feeds)).ran:
                 return evaluation
+        unranked = [entry.name for entry in fed_inputs(model) if declared_shape(entry) is None]
+        refuse(
+            *(f"The model declares no shape for {name}. Give feeds for it." for name in unranked if name not in given)
+        )
         self.notes.append("It ran on none of the generated values, so give it real inputs.")
         return first
 

@@ -30,7 +30,7 @@ _TENSOR_TYPES = [f"{kind}Tensor" for kind in ("Bool", "Byte", "Double", "Float",
 #: What a report lacks, or what this machine does, says nothing about a scatter.
 _LACKING = (ImportError, NameError, OSError, EOFError, MemoryError)
 _LACKING_CUDA = re.compile(
-    r"(?i)not compiled with CUDA|no NVIDIA|CUDA is not available|'CUDA' backend|no CUDA|get CUDA"
+    r"(?i)not compiled with CUDA|no NVIDIA|CUDA is not available|'CUDA' backend|no CUDA|get CUDA|support for cuda"
 )
 _LACKING_WORDS = re.compile(
     r"(?i)^module '[\w.]+' has no attribute|NO_SUCHFILE|not compiled with|No working C\+\+ compiler|"
