@@ -38,6 +38,8 @@ class Rewrite:
     report: Report
     #: The seconds that the model takes on ONNX Runtime's CPU before and after. None if it was not run whole.
     seconds: tuple[float, float] | None
+    #: What must hold of the inputs for the new model to be right. It is empty if that is so for all of them.
+    assumptions: list[str] = field(default_factory=list)
     _source: Source = field(kw_only=True)
     _proto: onnx.ModelProto = field(kw_only=True)
 
@@ -67,6 +69,7 @@ class Rewrite:
         replaced = sum(len(change.nodes) for change in self.changes)
         subject = "1 scatter was" if replaced == 1 else f"{replaced} scatters were"
         counts = f"{subject} replaced, and the new model has {len(self.kept) or 'none'}."
+        counts += "".join(f" It assumes that {each[0].lower()}{each[1:]}" for each in self.assumptions)
         if not self.seconds or not self.changes:
             return counts
         before, after = self.seconds
@@ -75,7 +78,10 @@ class Rewrite:
     def to_json(self) -> str:
         listed = {"changes": list(map(asdict, self.changes)), "kept": list(map(asdict, self.kept))}
         checked = {"conclusion": self.report.conclusion, "report": json.loads(self.report.to_json())}
-        return json.dumps({"summary": self.summary, "seconds": self.seconds} | listed | checked, indent=2)
+        return json.dumps(
+            {"summary": self.summary, "seconds": self.seconds, "assumptions": self.assumptions} | listed | checked,
+            indent=2,
+        )
 
     def __repr__(self) -> str:
         lines = [f"Changed: {change}" for change in self.changes] + [f"Kept: {each}" for each in self.kept]
@@ -127,4 +133,4 @@ def rewrite(
     subject = checked.examiner.subject
     report = Report(checked.rows, subject.notes, _subject=subject, _examiners=[checked.examiner])
     proto = to_proto(work.model) if work.changes else source.model
-    return Rewrite(work.changes, kept, report, checked.seconds, _source=source, _proto=proto)
+    return Rewrite(work.changes, kept, report, checked.seconds, work.assumptions, _source=source, _proto=proto)

@@ -10,6 +10,7 @@ from scatterlab.exporters.lowerings.reductions import FIRST_OPSETS, write
 from scatterlab.exporters.protobuf import build_nodes
 from scatterlab.exporters.scatter_nodes import input_for, target_of
 from scatterlab.exporters.values import Value
+from scatterlab.graphs.dimensions import is_static
 from scatterlab.graphs.downgrade import refusal
 from scatterlab.graphs.scatters import attributes_of, combine_of, is_scatter
 from scatterlab.graphs.shapes import ShapeInference
@@ -21,6 +22,13 @@ def older_form(inference: ShapeInference, node: ir.Node, opset: int, taken: set[
     """None where it is enough to change the node's inputs and attributes."""
     result = _rebuilt(inference, Graph(opset), node)
     return None if result is None else build_nodes({str(node.outputs[0].name): result}, taken)
+
+
+def _may_be_empty(inference: ShapeInference, reshape: ir.Node) -> bool:
+    """Whether the shape that it is given may hold a 0, as far as the ranks are known."""
+    sizes = inference.listed(reshape.inputs[1])
+    is_typed = reshape.inputs[0] in inference.shapes and reshape.inputs[0] in inference.dtypes
+    return is_typed and sizes is not None and not (is_static(sizes) and 0 not in sizes)
 
 
 def _rebuilt(inference: ShapeInference, graph: Graph, node: ir.Node) -> Value | None:
@@ -44,6 +52,8 @@ def _rebuilt(inference: ShapeInference, graph: Graph, node: ir.Node) -> Value | 
     if node.op_type == "Shape" and settings and opset < 15:
         whole = graph.node("Shape", [operand(0, needs_rank=False)], "shape", why, INT64, (1,))
         return graph.cut(whole, 0, settings.get("start", 0), settings.get("end", END), why, size=1)
+    if node.op_type == "Reshape" and settings.get("allowzero") and opset < 14 and _may_be_empty(inference, node):
+        return graph.reshape(operand(0), graph.sizes_in(operand(1)), "reshaped", why)
     if node.op_type == "CastLike" and opset < 15 and node.inputs[1] in inference.dtypes:
         to = element_type(inference.dtypes[node.inputs[1]])
         return graph.node("Cast", [operand(0, needs_rank=False)], "cast", why, INT64, (), to=to)

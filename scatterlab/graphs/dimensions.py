@@ -94,6 +94,13 @@ def broadcast(left: Sequence[Any], right: Sequence[Any]) -> list[Size | None]:
     return list(map(common, *([1] * (rank - len(side)) + list(side) for side in (left, right))))
 
 
+def shared(left: Sequence[Any] | None, right: Sequence[Any] | None) -> list[Size | None] | None:
+    """What is known of a value that may have either shape."""
+    if left is None or right is None or len(left) != len(right):
+        return None
+    return [one if one == other else None for one, other in zip(left, right)]
+
+
 def reshaped(shape: Shape | None, wanted: Sequence[Size | None], allows_zero: bool) -> list[Size | None]:
     sizes = [
         (shape[axis] if shape else None) if size == 0 and not allows_zero else size for axis, size in enumerate(wanted)

@@ -25,7 +25,7 @@ _DEFINITIONS = "scatterlab.definitions"
 _MAX_ROUNDS = 4
 
 
-def downgrade(model: ir.Model, opset: int, rebuild: Rebuild) -> None:
+def downgrade(model: ir.Model, opset: int, rebuild: Rebuild, *, trusts_claims: bool = True) -> None:
     """In place. Raises UnsupportedError, which names the node, if some operator has no form at this opset."""
     if opset < OPSETS[0]:
         raise UnsupportedError(
@@ -36,7 +36,7 @@ def downgrade(model: ir.Model, opset: int, rebuild: Rebuild) -> None:
     for _ in range(_MAX_ROUNDS):
         if missing := [node for node in model.graph.all_nodes() if _is_missing(node, opset)]:
             _replace_by_definitions(model, missing, opset)
-    inference, taken, replacements = ShapeInference(model), names_in(model), []
+    inference, taken, replacements = ShapeInference(model, trusts_claims=trusts_claims), names_in(model), []
     for node in list(model.graph.all_nodes()):
         if node.domain or onnx.defs.get_schema(node.op_type, inference.opset).since_version <= opset:
             continue

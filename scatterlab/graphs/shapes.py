@@ -17,6 +17,7 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from scatterlab.graphs import dimensions
+from scatterlab.graphs.claims import remove_claims
 from scatterlab.graphs.dimensions import Shape, Size, SymbolicDimension, is_static
 from scatterlab.graphs.draws import is_random
 from scatterlab.graphs.protos import declared_shape
@@ -34,12 +35,17 @@ _ARITHMETIC: dict[str, Any] = {
 }
 
 
-def inferred_by_onnx(model: ir.Model) -> dict[ir.Value, ir.Value]:
+def inferred_by_onnx(model: ir.Model, trusts_claims: bool) -> dict[ir.Value, ir.Value]:
     """For each value, a copy with the type and shape that ONNX's own inference gives it."""
     proto = to_proto(model)
+    if not trusts_claims:
+        remove_claims(proto)
+    given = {entry.name: entry.type for entry in proto.graph.input}
     for output in proto.graph.output:
         # Exporters declare the example's sizes for outputs that are really dynamic.
-        if output.type.HasField("tensor_type"):
+        if output.name in given:
+            output.type.CopyFrom(given[output.name])
+        elif output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto)
@@ -53,8 +59,13 @@ def inferred_by_onnx(model: ir.Model) -> dict[ir.Value, ir.Value]:
 class ShapeInference:
     """For the main graph and its subgraphs, whose nodes must be in order."""
 
-    def __init__(self, model: ir.Model, given: Mapping[str, int] | None = None, otherwise: int = 0) -> None:
-        """With `otherwise`, each symbolic dimension is a number: the one that is `given` for it, or else that."""
+    def __init__(
+        self, model: ir.Model, given: Mapping[str, int] | None = None, otherwise: int = 0, *, trusts_claims: bool = True
+    ) -> None:
+        """With `otherwise`, each symbolic dimension is a number: the one that is `given` for it, or else that.
+
+        Without `trusts_claims`, it knows only what the operators and the inputs' fixed sizes force.
+        """
         self.model, self.opset = model, model.opset_imports.get("", 0)
         self.dtypes: dict[ir.Value | None, np.dtype] = {}
         self.shapes: dict[ir.Value | None, Shape] = {}
@@ -63,27 +74,52 @@ class ShapeInference:
         self._given, self._otherwise = given or {}, otherwise
         self._contents: dict[ir.Value, np.ndarray | None] = {}
         #: These stand in wherever our rules give nothing.
-        self._declared = inferred_by_onnx(model)
+        self._declared = inferred_by_onnx(model, trusts_claims)
         self._opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
-        self._visit_graph(model.graph)
+        self._visit_graph(model.graph, {})
 
     def onnx_shape(self, value: ir.Value | None) -> list[int | str] | None:
         """A value's shape as ONNX declares one, with a text for each symbolic size. None if its rank is not known."""
         shape = self.shapes.get(value)
         return None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
 
-    def _visit_graph(self, graph: ir.Graph) -> None:
+    def _visit_graph(self, graph: ir.Graph, input_shapes: Mapping[ir.Value, Any]) -> None:
         for value in graph.inputs:
-            self._note(value, None, None)
+            self._note(value, None, input_shapes.get(value))
         for value in graph.initializers.values():
             # A constant that is an input too is only a default, unless the format is so old that it had to be one.
             if value.const_value is not None and (not value.is_graph_input() or self.model.ir_version < 4):
                 self.fixed.add(value)
                 self._note(value, value.const_value.dtype, list(value.const_value.shape.numpy()))
         for node in graph:
-            for subgraph in subgraphs_of(node):
-                self._visit_graph(subgraph)
-            self._visit(node)
+            self._visit(node, dict(zip(node.outputs, self._visit_subgraphs(node))))
+
+    def _visit_subgraphs(self, node: ir.Node) -> list[Any]:
+        """Returns what they show of the shapes of the node's outputs."""
+        subgraphs = subgraphs_of(node)
+        if node.op_type == "Loop" and subgraphs and not node.domain:
+            return self._visit_loop(node, subgraphs[0])
+        for subgraph in subgraphs:
+            self._visit_graph(subgraph, {})
+        if node.op_type != "If" or node.domain or len(subgraphs) != 2:
+            return []
+        if (condition := self.constant(node.inputs[0])) is not None:
+            subgraphs = [attributes_of(node)["then_branch" if condition.all() else "else_branch"]] * 2
+        pairs = zip(*(graph.outputs for graph in subgraphs))
+        return [dimensions.shared(self.shapes.get(one), self.shapes.get(other)) for one, other in pairs]
+
+    def _visit_loop(self, node: ir.Node, body: ir.Graph) -> list[Any]:
+        """A carried value keeps each size that the body hands on as it got it. The others are given up in turn."""
+        carried = [dimensions.shared(self.shapes.get(value), self.shapes.get(value)) for value in node.inputs[2:]]
+        while True:
+            for value in (*body.inputs, *(value for inner in body.all_nodes() for value in inner.outputs)):
+                self.shapes.pop(value, None)
+                self._contents.pop(value, None)
+            self._visit_graph(body, dict(zip(body.inputs[2:], carried)))
+            kept = [dimensions.shared(shape, self.shapes.get(end)) for shape, end in zip(carried, body.outputs[1:])]
+            if kept == carried:
+                return kept
+            carried = kept
 
     def _symbol(self, name: str) -> Size:
         return self._given.get(name, self._otherwise) if self._otherwise else SymbolicDimension((name,))
@@ -108,14 +144,14 @@ class ShapeInference:
 
         self.shapes[value] = tuple(settled(axis, *pair) for axis, pair in enumerate(zip(shape, others)))
 
-    def _visit(self, node: ir.Node) -> None:
+    def _visit(self, node: ir.Node, from_subgraphs: Mapping[ir.Value, Any]) -> None:
         is_plain = not (node.domain or is_random(node) or subgraphs_of(node))
         inputs = [value for value in node.inputs if value is not None]
         if is_plain and (node.op_type in ("Shape", "Size") or self.fixed.issuperset(inputs)):
             self.fixed.update(node.outputs)
         inferred = self._by_onnx_rule(node, inputs) if is_plain else {}
         for value in node.outputs:
-            element_type, shape = inferred.get(value.name, (None, None))
+            element_type, shape = inferred.get(value.name, (None, from_subgraphs.get(value)))
             ours = self._decided_by_contents(node) if is_plain and value is node.outputs[0] else None
             self._note(value, element_type, shape if ours is None else ours)
         if _is_counted(node) and (known := self.constant(node.outputs[0], _MAX_COMPUTED)) is not None:

@@ -199,6 +199,15 @@ def with_size(feeds: Feeds, axes: Axes, symbol: str, size: int) -> Iterator[Feed
         yield from resized(feeds, dict.fromkeys(places, size))
 
 
+def emptied(feeds: Feeds, axes: Axes, symbol: str) -> Iterator[list[Feeds]]:
+    """The forms with one axis at size 0, and then with the other dynamic axes at 1 too: nothing then checks those."""
+    forms = list(with_size(feeds, axes, symbol, 0))
+    yield forms
+    if others := [place for other in axes if other != symbol for place in axes[other]]:
+        places = ([(name, axis) for name, axis in others if each[name].shape[axis] > 1] for each in forms)
+        yield [form for each, ones in zip(forms, places) for form in resized(each, dict.fromkeys(ones, 1))]
+
+
 def shapes_asked_for(shapes: Any, feeds: Feeds, axes: Axes) -> list[dict[tuple[str, int], int]]:
     """The sizes by input and axis for the smallest shapes, for shapes between, and for the largest."""
     refuse(None if isinstance(shapes, Mapping) else 'shapes must map input names to shapes: {"ids": "1x1..8x2048"}.')

@@ -136,7 +136,8 @@ def scatters_of(runnable: Runnable) -> list[Scatter]:
 
 
 def scatter_at(inference: ShapeInference, node: ir.Node) -> Scatter:
-    data, index = node.inputs[0], node.inputs[1] if node.op_type != "TensorScatter" else None
+    data, second, *_ = *node.inputs, None, None
+    index = None if node.op_type == "TensorScatter" else second
     dtype, index_dtype = str(inference.dtypes.get(data, "unknown")), str(inference.dtypes.get(index, "int64"))
     rank = len(inference.shapes[data]) if data in inference.shapes else None
     return Scatter(node.op_type, inference.opset, dtype, index_dtype, node.attributes.get_string("reduction"), rank)

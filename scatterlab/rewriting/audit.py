@@ -29,6 +29,7 @@ from scatterlab.markup import html_table, shortened, text_table
 from scatterlab.providers.forecasts import Forecast, scatter_at
 from scatterlab.providers.provider import Provider, kind_of, role_of, settings_of
 from scatterlab.resource_limits import describe_bytes
+from scatterlab.rewriting.invalid import problems_of
 from scatterlab.rewriting.positions import NotFixed, OutOfRange, positions_of
 from scatterlab.rewriting.sources import Source, open_source
 from scatterlab.rewriting.targets import TargetProvider, TrialRun, target_named, works
@@ -155,11 +156,13 @@ def _places(graph: ir.Graph, path: str) -> Iterator[tuple[ir.Node, str]]:
 def _row(inference: ShapeInference, node: ir.Node, within: str | None, target: TargetProvider | None) -> AuditRow:
     scatter = scatter_at(inference, node)
     roles = ("data", "updates", "indices") if node.op_type == "TensorScatter" else ("data", "indices", "updates")
-    values = dict(zip(roles, [*node.inputs, None]))
+    values = dict(zip(roles, [*node.inputs, None, None, None]))
     sizes = {role: inference.onnx_shape(value) for role, value in values.items()}
     is_fixed = values["indices"] is None or values["indices"] in inference.fixed
-    answer = target.answer(scatter, takes_any_index=not is_fixed) if target else None
-    risks = _risks(inference, node, is_fixed, target) + ([str(answer)] if answer and not works(answer) else [])
+    problems = [f"It is invalid: {problem}" for problem in problems_of(inference, node)]
+    answer = target.answer(scatter, takes_any_index=not is_fixed) if target and not problems else None
+    risks = problems or _risks(inference, node, is_fixed, target)
+    risks += [str(answer)] if answer and not works(answer) else []
     reduction, positions = scatter.reduction or "none", "fixed" if is_fixed else "data"
     return AuditRow(
         str(node.name),

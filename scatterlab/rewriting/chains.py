@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from scatterlab.dtypes import is_float
 from scatterlab.exporters.graph import END, Graph
+from scatterlab.exporters.lowerings.sorting import combined
 from scatterlab.exporters.values import Value
 from scatterlab.graphs.dimensions import Shape, is_static
 from scatterlab.graphs.scatters import attributes_of, combine_of, is_scatter
@@ -19,9 +21,10 @@ from scatterlab.rewriting.affine_indices import regrouped
 from scatterlab.rewriting.assembling import assemble
 from scatterlab.rewriting.index_maps import IndexMap
 from scatterlab.rewriting.positions import NotFixed, Positions, positions_of
+from scatterlab.rewriting.subgraphs import cell_inputs
 
 _RELABELS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Cast")
-_COMBINING = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_COMBINING = ("add", "mul", "max", "min")
 
 
 @dataclass
@@ -58,7 +61,7 @@ def find_chains(inference: ShapeInference, graph: ir.Graph) -> tuple[list[Chain]
         return leaders[value]
 
     for node in moving:
-        for value in _moved_inputs(node):
+        for value in cell_inputs(node):
             leaders[leader(node.outputs[0])] = leader(value)
     groups: dict[ir.Value, Chain] = defaultdict(lambda: Chain(inference, positions=positions))
     for node in moving:
@@ -78,10 +81,6 @@ def _usable_positions(inference: ShapeInference, node: ir.Node) -> Positions:
     return positions
 
 
-def _moved_inputs(node: ir.Node) -> list[ir.Value | None]:
-    return [node.inputs[0], node.inputs[2]] if is_scatter(node) else [node.inputs[0]]
-
-
 def _only_moves(inference: ShapeInference, node: ir.Node) -> bool:
     if (
         node.domain
@@ -94,7 +93,10 @@ def _only_moves(inference: ShapeInference, node: ir.Node) -> bool:
     if node.outputs[0] in inference.fixed and inference.dtypes[node.outputs[0]].kind == "i":
         return False
     if node.op_type in _RELABELS:
-        return regrouped(old, new) is not None and inference.dtypes[node.inputs[0]] == inference.dtypes[node.outputs[0]]
+        return (
+            _relabelled_axes(node, old, new) is not None
+            and inference.dtypes[node.inputs[0]] == inference.dtypes[node.outputs[0]]
+        )
     if node.op_type == "Slice":
         bounds = inference.bounds(node)
         return bounds is not None and all(
@@ -104,6 +106,14 @@ def _only_moves(inference: ShapeInference, node: ir.Node) -> bool:
         size, index = old[attributes_of(node).get("axis", 0)], inference.constant(node.inputs[1])
         return isinstance(size, int) and index is not None and bool(((index >= -size) & (index < size)).all())
     return node.op_type == "Transpose"
+
+
+def _relabelled_axes(node: ir.Node, old: Shape, new: Shape) -> list[int | None] | None:
+    """A Reshape keeps the number of cells. So if all sizes but one are the same, that one is too, whatever its name."""
+    symbols = [[size for size in shape if not isinstance(size, int)] for shape in (old, new)]
+    if node.op_type == "Reshape" and list(map(len, symbols)) == [1, 1] and 0 not in new:
+        new = tuple(size if isinstance(size, int) else symbols[0][0] for size in new)
+    return regrouped(old, new)
 
 
 def _find_ends(chain: Chain) -> None:
@@ -182,7 +192,7 @@ class ChainBuilder:
             axis, index = settings.get("axis", 0) % len(index_map.shape), self._inference.constant(node.inputs[1])
             return index_map.taken(axis, np.asarray(index % index_map.shape[axis]))
         if node.op_type != "Slice":
-            return index_map.rearranged(shape, regrouped(index_map.shape, shape) or [])
+            return index_map.rearranged(shape, _relabelled_axes(node, index_map.shape, shape) or [])
         for axis, (start, stop, step) in (self._inference.bounds(node) or {}).items():
             if shape[axis] != index_map.shape[axis] or step != 1:
                 index_map = index_map.taken(axis, np.arange(index_map.shape[axis])[start:stop:step])
@@ -208,7 +218,14 @@ class ChainBuilder:
         if combine != "replace":
             old, new = (assemble(graph, each, style) for each in (data.at(positions), updates))
             new, why = graph.assume(new, old.shape), "Combines each update with the one cell that it goes to."
-            updates = IndexMap.of(graph.binary(_COMBINING[combine], old, new, "combined", why), positions.grid)
+            # ONNX Runtime's Max and Min are wrong for some int64 values, and a comparison is not.
+            is_plain = is_float(old.dtype) or combine in ("add", "mul")
+            result = (
+                graph.binary(combine.title(), old, new, "combined", why)
+                if is_plain
+                else combined(graph, combine, old, new, why)
+            )
+            updates = IndexMap.of(result, positions.grid)
         return data.written(positions, updates)
 
     def _write_slice(self, data: IndexMap, positions: Positions, updates: IndexMap, combine: str) -> IndexMap:
@@ -243,6 +260,10 @@ class ChainBuilder:
             self._write(IndexMap.of(inside, shape), replace(rest, slices=dict(others)), updates, combine),
             self._style,
         )
+        if not is_static(each for place, each in enumerate(data.shape) if place != axis):
+            # If another axis is empty, nothing is written, and the slice need not fit.
+            room = graph.cut(value, axis, offset, stop, why).shape[axis]
+            middle = graph.cut(middle, axis, 0, room, "Keeps an empty array's shape.", size=length)
         parts = [*([] if first == 0 else [before]), middle, graph.cut(value, axis, stop, END, why)]
         joined = graph.node(
             "Concat", parts, "joined", "Puts the written slice in its place.", value.dtype, value.shape, axis=axis

@@ -13,27 +13,28 @@ from scatterlab.errors import RouteError, ScatterError
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.graphs.altering import with_fixed_draws
 from scatterlab.graphs.draws import random_nodes
-from scatterlab.graphs.inputs import Feeds, dynamic_axes, generated
+from scatterlab.graphs.inputs import Axes, Feeds, dynamic_axes, generated
 from scatterlab.graphs.runnable import Runnable
 from scatterlab.graphs.scatters import attributes_of, combine_of, scatters_in
-from scatterlab.graphs.scopes import to_proto
-from scatterlab.graphs.variations import with_size
+from scatterlab.graphs.scopes import compared_constants, subgraphs_of, to_proto
+from scatterlab.graphs.variations import resized, with_size
 from scatterlab.kernels.tolerance import Tolerance
 from scatterlab.programs.onnx_models.evaluating import STEADY_CPU
-from scatterlab.programs.program import SAME_DRAWS, Program
+from scatterlab.programs.program import SAME_DRAWS, Example, Program
 from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
-from scatterlab.rewriting.pair import RewritePair, expected_of
-from scatterlab.rewriting.work import Work
+from scatterlab.rewriting.pair import RewritePair, empty_cases, expected_of
+from scatterlab.rewriting.work import NOT_EMPTY, Work
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.judge import Judgement, unjudged
 from scatterlab.verdicts.model_comparison import compare_models
-from scatterlab.verdicts.pairs import Case, size_cases
+from scatterlab.verdicts.pairs import Case, Expect, Provenance, size_cases, value_cases
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Asked
 
+_MAX_VARIED, _MAX_DEFAULT = 4, 4096
 _ONLY_THE_CHANGES = "so each change was only checked on its own."
 
 
@@ -140,7 +141,33 @@ def _cases(work: Work, old: Runnable, untested: list[str]) -> list[Case]:
             cases.append(Case.given(f"another size of {symbol}", example))
         else:
             untested.append(f"The original model ran at no other size of {symbol}.")
-    return [*cases, *size_cases(own, expect, axes, {}, nearby=False)]
+    cases += size_cases(own, expect, axes, {}, nearby=False)
+    cases += [] if NOT_EMPTY in work.assumptions else empty_cases(own, expect, axes)
+    cases += [] if work.trusts_claims else _unequal_axes(own, expect, axes)
+    if any(map(subgraphs_of, old.ir.graph)):
+        cases += value_cases(own, expect, compared_constants(old.ir))
+    return [*cases, *_other_defaults(own, expect, old)]
+
+
+def _unequal_axes(own: Example, expect: Expect, axes: Axes) -> Iterator[Case]:
+    """No runtime makes sure that axes of one name have one length."""
+    places = [place for places in axes.values() if len(places) > 1 for place in places]
+    for name, axis in places[:_MAX_VARIED]:
+        size = own.feeds[name].shape[axis]
+        forms = [each for other in (size + 1, max(size - 1, 1)) for each in resized(own.feeds, {(name, axis): other})]
+        yield Case(f"another size on axis {axis} of {name} alone", Provenance.MADE_UP, forms, expect)
+
+
+def _other_defaults(own: Example, expect: Expect, old: Runnable) -> Iterator[Case]:
+    """Before version 4 of the format, every weight had to be an input too, and could not be given."""
+    tensors = {value.name: value.const_value for value in old.ir.graph.inputs if old.ir.ir_version >= 4}
+    small = {
+        str(name): each.numpy() for name, each in tensors.items() if each is not None and each.size <= _MAX_DEFAULT
+    }
+    for name, array in [pair for pair in small.items() if pair[1].dtype.kind in "biuf"][:_MAX_VARIED]:
+        others = [~array] if array.dtype == bool else [array + 1, array - 1]
+        forms = [own.feeds | {name: np.asarray(each)} for each in others]
+        yield Case(f"another value of {name}", Provenance.MADE_UP, forms, expect)
 
 
 def _without_nan(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""A scatter with no scatter operator: compare every write's index with every cell's position.
+"""A scatter with no scatter operator, by comparing every write's index with every cell's position.
 
-It takes memory and time in proportion to the cells times the writes, so it is a last resort.
+It takes memory and time in proportion to the cells times the writes, so it is for few writes, or where nothing sorts.
 """
 
 from __future__ import annotations
@@ -8,45 +8,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from scatterlab.dtypes import identity, is_float
 from scatterlab.exporters.graph import INT32, Graph
-from scatterlab.exporters.lowerings.targets import Target, flat_offsets
-from scatterlab.exporters.scatter_nodes import target_of
 from scatterlab.exporters.values import Value
-from scatterlab.graphs.scatters import attributes_of, combine_of
 
 _REDUCERS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
 
-def without_scatter(graph: Graph, node: ir.Node, data: Value, indices: Value, updates: Value, form: str) -> Value:
-    """`form` is "rows" if whole rows are written, "along" if only one axis is addressed, and otherwise "cells"."""
-    combine, target = combine_of(node), target_of(graph, node, data, indices, updates)
-    why = "Gives the data one axis for all that the index addresses."
-    if node.op_type == "ScatterND":
-        depth, batch = len(target.addressed), indices.ndim - 1
-        rows = flat_offsets(graph, data.shape[:depth], Target(updates.shape[:batch], target.axes[:depth])).indices
-        width = graph.product(data.shape[depth:], "width")
-        table = graph.reshape(data, (graph.product(data.shape[:depth], "rows"), width), "table", why)
-        result = _along(
-            graph, table, rows, graph.reshape(updates, (rows.shape[0], width), "written_rows", why), 0, combine
-        )
-    elif form == "cells":
-        route = flat_offsets(graph, data.shape, target)
-        result = _along(graph, route.prepare(data), route.indices, route.arrange(updates), 0, combine)
-    else:
-        axis = attributes_of(node).get("axis", 0) % data.ndim
-        if form == "rows":
-            why = "The index is the same along every other axis, so one line of it is enough."
-            first = tuple(size if each == axis else 1 for each, size in enumerate(indices.shape))
-            indices = graph.flatten(graph.corner(indices, first, "line", why), "rows", why)
-        shape = tuple(updates.shape[axis] if each == axis else size for each, size in enumerate(data.shape))
-        result = _along(graph, data, indices, graph.assume(updates, shape), axis, combine)
-    return graph.reshape(result, data.shape, "restored", "Gives the result the data's shape again.")
-
-
-def _along(graph: Graph, data: Value, index: Value, updates: Value, axis: int, combine: str) -> Value:
+def by_comparing(graph: Graph, data: Value, index: Value, updates: Value, axis: int, combine: str) -> Value:
     """`index` has the shape of the updates, or is a vector with one entry for each of their slices along `axis`."""
     size, count, is_vector = data.shape[axis], updates.shape[axis], index.ndim == 1
     why, rank = "Finds which writes go to which cell.", data.ndim
@@ -79,16 +49,27 @@ def _along(graph: Graph, data: Value, index: Value, updates: Value, axis: int, c
     wide, values = graph.widen(data), graph.widen(updates)
     if combine == "add" and is_vector:
         sums = _summed(graph, hits, values, axis)
-        return graph.narrow(
-            graph.binary("Add", wide, graph.assume(sums, wide.shape), "written", "Adds the sums."), data.dtype
+        return _where_changed(
+            graph, data, graph.binary("Add", wide, graph.assume(sums, wide.shape), "written", "Adds the sums.")
         )
     why = "Sets each write beside the cell that it goes to, and a value that changes nothing beside every other."
     hits = graph.unsqueeze(hits, range(2, rank - axis + 1), "hits", why) if is_vector else hits
     neutral = graph.constant(identity(combine, wide.dtype), "neutral")
     spread = graph.where(hits, graph.unsqueeze(values, [axis], "spread", why), neutral, "spread", why)
-    return graph.narrow(
-        _reduced(graph, combine, graph.unsqueeze(wide, [axis + 1], "own", why), spread, axis + 1), data.dtype
+    return _where_changed(
+        graph, data, _reduced(graph, combine, graph.unsqueeze(wide, [axis + 1], "own", why), spread, axis + 1)
     )
+
+
+def _where_changed(graph: Graph, data: Value, result: Value) -> Value:
+    if is_float(data.dtype):
+        why, own = "Adding nothing would turn -0.0 into 0.0, so a cell that is equal keeps its bits.", graph.widen(data)
+        is_equal = graph.binary("Equal", graph.assume(result, own.shape), own, "is_equal", why)
+        # ONNX Runtime's Where keeps the sign of a zero only on its false side, and after a Not it swaps the sides.
+        operands = [is_equal, graph.constant(True, "true")]
+        has_changed = graph.node("Xor", operands, "has_changed", why, is_equal.dtype, is_equal.shape)
+        result = graph.where(has_changed, graph.assume(result, own.shape), own, "written", why)
+    return graph.narrow(result, data.dtype)
 
 
 def _reduced(graph: Graph, combine: str, own: Value, others: Value, axis: int) -> Value:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from scatterlab.dtypes import half_among
 from scatterlab.errors import RouteError, UnsupportedError
 from scatterlab.graphs import altering
-from scatterlab.graphs.inputs import Feeds
+from scatterlab.graphs.inputs import Axes, Feeds
 from scatterlab.graphs.runnable import Runnable
 from scatterlab.graphs.scopes import compared_constants, dtypes_in
+from scatterlab.graphs.variations import emptied
 from scatterlab.kernels.tolerance import Tolerance
 from scatterlab.programs.onnx_models.evaluating import STEADY_CPU, altered_outputs
 from scatterlab.programs.program import Alteration, Example
@@ -18,8 +19,10 @@ from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.verdicts.examiner import run_and_judge
 from scatterlab.verdicts.judge import Judgement
-from scatterlab.verdicts.pairs import Case, Outputs, Pair, Provenance, Retraced, provoking_cases, value_cases
+from scatterlab.verdicts.pairs import Case, Expect, Outputs, Pair, Provenance, Retraced, provoking_cases, value_cases
 from scatterlab.verdicts.route import SECOND_RUNTIME, Route
+
+_MAX_AXES_EMPTIED = 4
 
 
 def expected_of(original: Runnable, feeds: Feeds) -> Example:
@@ -30,6 +33,14 @@ def expected_of(original: Runnable, feeds: Feeds) -> Example:
     except UnsupportedError:
         # That the runtime lacks one of its scatters may be the very reason for the rewrite.
         return Example(feeds, execute(runnable, SECOND_RUNTIME).outputs, [])
+
+
+def empty_cases(own: Example, expect: Expect, axes: Axes) -> list[Case]:
+    return [
+        Case(f"size 0 on axis {axis} of {name}", Provenance.MADE_UP, forms, expect)
+        for symbol, ((name, axis), *_) in list(axes.items())[:_MAX_AXES_EMPTIED]
+        for forms in emptied(own.feeds, axes, symbol)
+    ]
 
 
 @dataclass

@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
 from scatterlab.calls.rules import choice_problem
-from scatterlab.errors import ScatterError, refuse
+from scatterlab.errors import ScatterError, UnsupportedError, refuse
 from scatterlab.exporters.older_forms import older_form
+from scatterlab.graphs.claims import claims_of, supports_claims
+from scatterlab.graphs.dimensions import shared
 from scatterlab.graphs.downgrade import downgrade
 from scatterlab.graphs.editing import inline_functions, normalize
 from scatterlab.graphs.inputs import GUESSED_SIZES, sizings_for
 from scatterlab.graphs.protos import OPSETS, SCATTER_BUILDERS
 from scatterlab.graphs.scatters import is_scatter, scatters_in
 from scatterlab.graphs.scopes import to_ir, to_proto
+from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.graphs.upgrade import upgrade
 from scatterlab.rewriting.checking import Check, check
 from scatterlab.rewriting.fixed import replace_fixed
+from scatterlab.rewriting.invalid import problems_of
+from scatterlab.rewriting.masks import replace_masked
 from scatterlab.rewriting.safe import make_safe
 from scatterlab.rewriting.sources import Source
 from scatterlab.rewriting.targets import TargetProvider
@@ -25,6 +32,8 @@ from scatterlab.rewriting.work import Change, Work
 _MAX_ROUNDS = 3
 #: A batch and any other dynamic axis are timed at these sizes, unless the user's inputs give others.
 _TIMED_SIZES = (2, 64)
+#: For a model that writes further along its first axis than the other guesses reach.
+_LARGE_SIZES = (96, 96)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,21 +60,43 @@ def rewritten(
     source: Source, target: TargetProvider | None, avoid: frozenset[str], opset: int | None = None
 ) -> tuple[Work, list[Kept], Check]:
     """Raises if a scatter that must go cannot, or if the new model fails its check."""
+    try:
+        work, kept = _changed(source, target, avoid, opset, trusts_claims=False)
+    except UnsupportedError as error:
+        if not claims_of(source.model):
+            raise
+        if not supports_claims(source.model, source.feeds):
+            advice = (
+                "It may rely on the shapes that the model declares, if you give feeds for all inputs that fit them."
+            )
+            raise UnsupportedError(*error.problems, advice) from None
+        work, kept = _changed(source, target, avoid, opset, trusts_claims=True)
+    checked = check(work)
+    if work.changes and checked.rows[0].verdict.is_failure:
+        raise ScatterError(f"The rewritten model failed its check, so it is not returned. {checked.rows[0].detail}")
+    return work, kept, checked
+
+
+def _changed(
+    source: Source, target: TargetProvider | None, avoid: frozenset[str], opset: int | None, trusts_claims: bool
+) -> tuple[Work, list[Kept]]:
     sizings = sizings_for(source.model, source.feeds, [_TIMED_SIZES])
-    sizings += [sizing for guess in GUESSED_SIZES for sizing in sizings_for(source.model, {}, [guess])]
-    work = Work(source, source.editable(), target, avoid, sizings)
+    sizings += [sizing for guess in (*GUESSED_SIZES, _LARGE_SIZES) for sizing in sizings_for(source.model, {}, [guess])]
+    assumptions = claims_of(source.model) if trusts_claims else []
+    work = Work(source, source.editable(), target, avoid, sizings, trusts_claims, assumptions)
     _prepare(work, opset)
     replace_fixed(work)
+    replace_masked(work)
     _make_safe(work)
     if opset is not None and opset < work.opset:
         _move_down(work, opset)
         _make_safe(work)
     kept = [Kept(str(node.name), node.op_type, _reason(work, str(node.name))) for node in scatters_in(work.model)]
-    refuse(*(f"Node {k.node} ({k.operator}) cannot be replaced. {k.reason}" for k in kept if k.operator in avoid))
-    checked = check(work)
-    if work.changes and checked.rows[0].verdict.is_failure:
-        raise ScatterError(f"The rewritten model failed its check, so it is not returned. {checked.rows[0].detail}")
-    return work, kept, checked
+    if stuck := [each for each in kept if each.operator in avoid]:
+        raise UnsupportedError(
+            *(f"Node {each.node} ({each.operator}) cannot be replaced. {each.reason}" for each in stuck)
+        )
+    return work, kept
 
 
 def _prepare(work: Work, opset: int | None) -> None:
@@ -74,12 +105,27 @@ def _prepare(work: Work, opset: int | None) -> None:
         inline_functions(work.model)
         reason = "A scatter's sizes are known only where it is used."
         work.changes.append(Change((), "Its functions were inlined.", reason))
-    current = work.opset
+    normalize(work.model)
+    inference, current = ShapeInference(work.model, trusts_claims=work.trusts_claims), work.opset
+    refuse(*(f"node {node.name}: {each}" for node in scatters_in(work.model) for each in problems_of(inference, node)))
+    _drop_unproven_sizes(inference)
     if (opset or 0) > current or (current < OPSETS[0] and scatters_in(work.model)):
         work.model = to_ir(upgrade(to_proto(work.model), opset or OPSETS[0]), work.source.folder)
         reason = "That was asked for." if opset else "Scatter is deprecated, and ScatterElements arrived then."
         work.changes.append(Change((), f"It was moved from opset {current} to {opset or OPSETS[0]}.", reason))
     normalize(work.model)
+
+
+def _drop_unproven_sizes(inference: ShapeInference) -> None:
+    """ONNX Runtime believes `value_info`, and would give a size that is out of date to new nodes which read it."""
+    model = inference.model
+    inner = {value for graph in model.graphs() for value in graph.inputs}
+    inner |= {value for node in model.graph.all_nodes() for value in node.outputs}
+    for value in inner - {*model.graph.inputs, *model.graph.outputs}:
+        if value.shape is not None:
+            declared = [size if isinstance(size, int) else size.value for size in value.shape]
+            proven = shared(declared, inference.onnx_shape(value))
+            value.shape = None if proven is None else ir.Shape(proven)  # type: ignore[arg-type]
 
 
 def _make_safe(work: Work) -> None:
@@ -91,7 +137,7 @@ def _make_safe(work: Work) -> None:
 
 def _move_down(work: Work, opset: int) -> None:
     before, current, scatters = to_proto(work.model), work.opset, scatters_in(work.model)
-    downgrade(work.model, opset, older_form)
+    downgrade(work.model, opset, older_form, trusts_claims=work.trusts_claims)
     work.changes.append(Change((), f"It was moved from opset {current} to {opset}.", "That was asked for."))
     if lowered := tuple(sorted(str(node.name) for node in scatters if node.graph is None)):
         what = "Replaced by a sort, a loop and a scatter that only replaces."

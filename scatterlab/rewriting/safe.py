@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from scatterlab.dtypes import dtype_named, is_half
+from scatterlab.dtypes import dtype_named, is_float, is_half
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.graph import INT64, Graph, computable
 from scatterlab.exporters.lowerings.targets import choose_route, flat_offsets
@@ -19,18 +19,24 @@ from scatterlab.exporters.protobuf import build_nodes
 from scatterlab.exporters.scatter_nodes import input_for, target_of, tuple_length
 from scatterlab.exporters.values import Value
 from scatterlab.graphs.dimensions import Shape, is_static
+from scatterlab.graphs.inputs import random_array
 from scatterlab.graphs.scatters import attributes_of, combine_of, scatters_in
 from scatterlab.graphs.scopes import producer_of
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.providers.forecasts import Scatter, scatter_at
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.resource_limits import describe_bytes
-from scatterlab.rewriting.dense import without_scatter
+from scatterlab.rewriting.dense import by_comparing
+from scatterlab.rewriting.scatter_free import by_inverse, by_sorting, without_scatter
 from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
 from scatterlab.rewriting.targets import works
 from scatterlab.rewriting.work import Change, Round, Work
 
 _MAX_COMPARISONS = 2**28
+#: With so few writes, or so few cells, comparing each with each is quicker than sorting them.
+_FEW = 16
+#: The providers whose TopK takes any count. TensorRT's stops at 3,840, and others lack it.
+_SORTING = ("cpu", "cuda", "openvino", "reference")
 _OPERATORS = ("ScatterElements", "ScatterND")
 
 
@@ -93,22 +99,87 @@ def _legalize(changes: Round, node: ir.Node, scatter: Scatter, problems: list[st
         work.reasons[name] = "its ranks are not known, or no other operator does what it does"
         return
     inputs = [input_for(graph, inference, value) for value in node.inputs if value is not None]
-    if node.op_type == "TensorScatter":
-        result, what = _as_elements(graph, node, *inputs), "Replaced by ScatterElements."
-    elif better:
-        result, what = _by_scatter(graph, node, better, *inputs), _described(scatter, better)
-    else:
-        form = _dense_form(inference, node)
-        what = f"Replaced by comparisons, {_check_cost(changes, node, form)}."
-        result = without_scatter(graph, node, inputs[0], inputs[1], inputs[2], form)
-    new = build_nodes({str(node.outputs[0].name): result}, changes.taken)
     subgraph = Subgraph(inference, node.outputs, [node], functools.partial(_input, node), takes_index=True)
-    if not changes.plan_if_right(
-        subgraph, changes.examples_for(subgraph), new, Change((name,), what, " ".join(problems))
-    ):
-        work.reasons[name] = "its replacement could not be shown to give the same values"
-    elif why_a_scatter:
-        work.reasons |= {each.name: why_a_scatter for each in new.node if each.op_type in _OPERATORS}
+    if better is None and _can_sort(work) and _inverted(changes, graph, node, inputs, " ".join(problems)):
+        return
+    if node.op_type == "TensorScatter":
+        forms: Iterable[tuple[Value, str]] = [(_as_elements(graph, node, *inputs), "Replaced by ScatterElements.")]
+    elif better:
+        forms = [(_by_scatter(graph, node, better, *inputs), _described(scatter, better))]
+        problems += _risks_elsewhere(scatter, better)
+    else:
+        forms = _scatter_free_forms(changes, graph, node, inputs)
+    for result, what in forms:
+        new = build_nodes({str(node.outputs[0].name): result}, changes.taken)
+        if changes.plan_if_right(
+            subgraph, changes.examples_for(subgraph), new, Change((name,), what, " ".join(problems))
+        ):
+            written = (each.name for each in new.node if each.op_type in _OPERATORS)
+            work.reasons |= dict.fromkeys(written, why_a_scatter) if why_a_scatter else {}
+            return
+    work.reasons[name] = "its replacement could not be shown to give the same values"
+
+
+def _can_sort(work: Work) -> bool:
+    return work.target is None or work.target.provider.name in _SORTING
+
+
+def _inverted(changes: Round, graph: Graph, node: ir.Node, inputs: list[Value], reason: str) -> bool:
+    """Plan a Gather in place of a scatter by a permutation, and say whether that was possible."""
+    inference = changes.inference
+    if node.op_type == "TensorScatter" or (result := by_inverse(graph, inference, node, inputs[2])) is None:
+        return False
+    # The check needs a real permutation, so the nodes that make it are part of what is checked.
+    members = [node]
+    while members[-1].op_type != "TopK":
+        members.append(members[-1].inputs[1 if members[-1] is node else 0].producer())  # type: ignore[union-attr,arg-type]
+
+    def make(sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
+        return random_array(str(value.name), sized.shapes[value], sized.dtypes[value], bound)
+
+    subgraph = Subgraph(inference, node.outputs, members, make, takes_index=False, cells=node.inputs[2:])
+    new = build_nodes({str(node.outputs[0].name): result}, changes.taken)
+    change = Change((str(node.name),), "Replaced by a Gather, by the inverse of its permutation.", reason)
+    return changes.plan_if_right(subgraph, changes.examples_for(subgraph), new, change)
+
+
+def _risks_elsewhere(old: Scatter, new: Scatter) -> list[str]:
+    races = new.reduction and new.operator != old.operator and new.operator in kind_of(Provider("cpu")).races_in
+    return (
+        [f"Keep this model to its target: on ONNX Runtime's CPU with several threads, {new.operator} loses updates."]
+        if races
+        else []
+    )
+
+
+def _scatter_free_forms(
+    changes: Round, graph: Graph, node: ir.Node, inputs: list[Value]
+) -> Iterator[tuple[Value, str]]:
+    """The best first."""
+    can_sort, form = _can_sort(changes.work), _dense_form(changes.inference, node)
+    # ONNX Runtime reduces integers by way of floats, which lose digits.
+    is_exact = combine_of(node) == "replace" or is_float(inputs[0].dtype)
+    if not can_sort or (is_exact and _has_few_comparisons(changes.inference, node, form)):
+        what = f"Replaced by comparisons, {_check_cost(changes, node, form)}."
+        yield without_scatter(graph, node, inputs, form, by_comparing), what
+    if can_sort:
+        what = "Replaced by sorting its cells and its writes, which takes n log n steps for n of them."
+        yield without_scatter(graph, node, inputs, "rows" if form == "rows" else "cells", by_sorting), what
+
+
+def _has_few_comparisons(inference: ShapeInference, node: ir.Node, form: str) -> bool:
+    """Whether that is so in every run."""
+    sizes = _compared_sizes(inference, node, form)
+    return any(is_static(side) and math.prod(side) <= _FEW for side in sizes)
+
+
+def _compared_sizes(inference: ShapeInference, node: ir.Node, form: str) -> tuple[Shape, Shape]:
+    """The sizes that count the cells, and those that count the writes, of which each is compared with each."""
+    data, indices, updates = _shapes(inference, node)
+    if node.op_type == "ScatterND":
+        return data[: indices[-1]], indices[:-1]
+    axis = attributes_of(node).get("axis", 0)
+    return (data, updates) if form == "cells" else ((data[axis],), (updates[axis],))
 
 
 def _described(old: Scatter, new: Scatter) -> str:
@@ -195,14 +266,7 @@ def _other(work: Work) -> str:
 
 def _cost(sized: ShapeInference, node: ir.Node, form: str) -> tuple[int, str]:
     """The number of comparisons, and the same in words."""
-    data, indices, updates = _shapes(sized, node)
-    if node.op_type == "ScatterND":
-        cells, writes = math.prod(data[: indices[-1]]), math.prod(indices[:-1])
-    elif form == "cells":
-        cells, writes = math.prod(data), math.prod(updates)
-    else:
-        axis = attributes_of(node).get("axis", 0)
-        cells, writes = data[axis], updates[axis]
+    (cells, writes), updates = map(math.prod, _compared_sizes(sized, node, form)), _shapes(sized, node)[2]
     # Whole rows are replaced by a lookup and added by a matrix product. Anything else compares cell by cell.
     by_rows = form == "rows" and combine_of(node) in ("replace", "add")
     count = cells * (writes if by_rows else math.prod(updates))

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from scatterlab.dtypes import is_float
+from scatterlab.dtypes import cast, integer_range, is_float
 from scatterlab.errors import ScatterError
 from scatterlab.graphs.editing import cut_out, splice
-from scatterlab.graphs.inputs import Feeds, random_array
+from scatterlab.graphs.inputs import Feeds, dynamic_axes, random_array
 from scatterlab.graphs.runnable import Runnable
 from scatterlab.graphs.scatters import combine_of, is_scatter
 from scatterlab.graphs.scopes import to_proto
@@ -21,7 +21,7 @@ from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.kernels.tolerance import EXACT, Tolerance
 from scatterlab.programs.onnx_models.evaluating import STEADY_CPU
 from scatterlab.programs.program import Example
-from scatterlab.rewriting.pair import RewritePair, expected_of
+from scatterlab.rewriting.pair import RewritePair, empty_cases, expected_of
 from scatterlab.verdicts.judge import Judgement
 from scatterlab.verdicts.model_comparison import compare_models
 from scatterlab.verdicts.pairs import Case
@@ -45,9 +45,15 @@ class Subgraph:
         make: Make,
         *,
         takes_index: bool,
+        cells: Collection[ir.Value | None] | None = None,
     ) -> None:
-        """`members` are the nodes that are replaced. With `takes_index`, their index is an input like their data."""
+        """`members` are the nodes that are replaced. With `takes_index`, their index is an input like their data.
+
+        `cells` are the values that are moved or combined, as opposed to those that say where.
+        """
         self._inference, self._make, self._scatters = inference, make, list(filter(is_scatter, members))
+
+        self._cells = {value for node in members for value in cell_inputs(node)} if cells is None else cells
 
         def belongs(node: ir.Node) -> bool:
             return node in members or (not takes_index and self._follows_from_the_rest(node))
@@ -73,11 +79,20 @@ class Subgraph:
         for sized in sizings if self._is_typed else ():
             if all(math.prod(sized.shapes.get(value, [math.inf])) <= _MAX_ELEMENTS for value in self._inputs):
                 forms = ({str(v.name): self._make(sized, v, bound) for v in self._inputs} for bound in (1000, 2))
-                example = Case.first_of(forms, lambda feeds: expected_of(self.old, feeds))
+                example = Case.first_of(forms, self._expect)
                 found += [example] if example else []
             if len(found) >= count:
                 break
         return found
+
+    def _at_the_extremes(self, example: Example) -> list[Example]:
+        combines = {combine_of(node) for node in self._scatters}
+        names = [str(value.name) for value in self._inputs if value in self._cells]
+        feeds = example.feeds | {name: _extremes(name, example.feeds[name], combines) for name in names}
+        return list(filter(None, [Case.first_of([feeds], self._expect)]))
+
+    def _expect(self, feeds: Feeds) -> Example:
+        return expected_of(self.old, feeds)
 
     def with_replacement(self, new: onnx.GraphProto, feeds: Feeds) -> Runnable:
         model = self.old.editable()
@@ -85,17 +100,48 @@ class Subgraph:
         return Runnable(to_proto(model), feeds)
 
     def check(self, new: onnx.GraphProto, examples: list[Example]) -> Judgement:
-        """Cells that are only moved must be exact."""
-        only_moves = all(combine_of(node) == "replace" for node in self._scatters)
-        cases = [Case.given("generated inputs", example) for example in examples]
+        cases = [Case.given("generated inputs", each) for each in (*examples, *self._at_the_extremes(examples[0]))]
         names = [str(node.name) for node in self._scatters]
-        dropping = {f"node {names[0]}": (self.old, names)}
+        return self._compare(new, cases, {f"node {names[0]}": (self.old, names)})
+
+    def is_right_when_empty(self, new: onnx.GraphProto, example: Example) -> bool:
+        cases = empty_cases(example, self._expect, dynamic_axes(self.old.proto))
+        return not cases or not self._compare(new, [Case.given("generated inputs", example), *cases], {}).is_failure
+
+    def _compare(self, new: onnx.GraphProto, cases: list[Case], dropping: Any) -> Judgement:
+        """Cells that are only moved must be exact."""
+        tolerance = EXACT if all(combine_of(node) == "replace" for node in self._scatters) else Tolerance()
         try:
             replaced = self.with_replacement(new, {})
-            tolerance = EXACT if only_moves else Tolerance()
             return compare_models(RewritePair(self.old, replaced, cases, STEADY_CPU, tolerance, dropping))
         except ScatterError as error:
             return Judgement(Verdict.ERROR, str(error))
+
+
+def cell_inputs(node: ir.Node) -> list[ir.Value | None]:
+    """Of a scatter, or of a node that only moves cells."""
+    return (
+        [node.inputs[0], node.inputs[1 if node.op_type == "TensorScatter" else 2]]
+        if is_scatter(node)
+        else [node.inputs[0]]
+    )
+
+
+def _extremes(name: str, array: np.ndarray, combines: set[str]) -> np.ndarray:
+    """Nothing but the values that runtimes get wrong, since many compute integers in 32 bits or as floats."""
+    if array.dtype.kind in "iu":
+        lowest, highest = integer_range(array.dtype)
+        large = (2**24 + 1, 2**31, 3 * 10**9, 2**32 - 1, 2**53 + 1)
+        numbers = [lowest, highest, 0, 1, *large, *(-number for number in large)]
+        values = np.array([number for number in numbers if lowest <= number <= highest], array.dtype)
+    elif is_float(array.dtype):
+        # ONNX leaves NaN under max and min open.
+        values = cast(
+            np.array([np.inf, -np.inf, -0.0, 1, -1, *([] if combines & {"max", "min"} else [np.nan])]), array.dtype
+        )
+    else:
+        return array
+    return np.asarray(values[random_array(name, array.shape, np.dtype("int64"), values.size)])
 
 
 def with_extremes(name: str, shape: Any, dtype: np.dtype, bound: int, combines: set[str]) -> np.ndarray:

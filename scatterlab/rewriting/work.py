@@ -16,6 +16,7 @@ from scatterlab.rewriting.subgraphs import Subgraph
 from scatterlab.rewriting.targets import TargetProvider
 
 _SIZES_CHECKED = 3
+NOT_EMPTY = "No dynamic axis has size 0."
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +41,10 @@ class Work:
     avoid: frozenset[str]
     #: The sizes at which changes are timed and checked.
     sizings: list[Sizing]
+    #: Whether it relies on what the model only claims of its shapes.
+    trusts_claims: bool = False
+    #: What must hold of the inputs for the changes to be right.
+    assumptions: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     #: Why each scatter was left as it is, by its name.
     reasons: dict[str, str] = field(default_factory=dict)
@@ -57,7 +62,8 @@ class Round:
     """One look at the model. Its changes are made together at the end, so that what was inferred holds until then."""
 
     def __init__(self, work: Work) -> None:
-        self.work, self.taken, self.inference = work, names_in(work.model), ShapeInference(work.model)
+        self.work, self.taken = work, names_in(work.model)
+        self.inference = ShapeInference(work.model, trusts_claims=work.trusts_claims)
         self._sized: dict[Sizing, ShapeInference] = {}
         self._planned: list[onnx.GraphProto] = []
 
@@ -74,6 +80,11 @@ class Round:
     def plan_if_right(self, subgraph: Subgraph, examples: list[Example], new: onnx.GraphProto, change: Change) -> bool:
         if not examples or not (judgement := subgraph.check(new, examples)).is_right:
             return False
+        if NOT_EMPTY not in self.work.assumptions and not subgraph.is_right_when_empty(new, examples[0]):
+            # Only the user's own inputs can show that sizes of 0 are not what the model is for.
+            if not (self.work.source.feeds and all(array.size for array in self.work.source.feeds.values())):
+                return False
+            self.work.assumptions.append(NOT_EMPTY)
         self._planned.append(new)
         self.work.changes.append(change)
         self.work.untested += judgement.untested

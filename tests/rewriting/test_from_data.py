@@ -73,10 +73,11 @@ def test_avoiding_one_operator_never_brings_in_the_race_of_the_other():
     assert "ScatterND" in operators(sl.rewrite(sums, target=one_thread, avoid="ScatterElements").model)
 
 
-def test_an_absurd_cost_is_refused_with_its_figure():
+def test_an_absurd_cost_is_refused_with_its_figure_where_nothing_sorts():
     call = sl.scatter_elements(np.zeros(10**5, "float32"), np.zeros(10**5, int), np.zeros(10**5, "float32"))
     with pytest.raises(sl.ScatterError, match=r"10,000,000,000 comparisons and about 83\.82 GiB"):
-        sl.rewrite(sl.export(call).model, avoid=EVERY_SCATTER)
+        sl.rewrite(sl.export(call).model, target="tensorrt", avoid=EVERY_SCATTER)
+    assert "sorting" in sl.rewrite(sl.export(call).model, avoid=EVERY_SCATTER).changes[0].what
 
 
 @pytest.mark.upstream

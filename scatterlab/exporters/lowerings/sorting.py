@@ -10,37 +10,54 @@ from dataclasses import replace
 from scatterlab.dtypes import is_float
 from scatterlab.exporters.graph import BOOL, END, INT64, Graph
 from scatterlab.exporters.lowerings.targets import Route
-from scatterlab.exporters.values import Body, Value
+from scatterlab.exporters.values import Body, Size, Value
 
 
 def reduce_by_sorting(route: Route, start: Value, updates: Value, combine: str, name: str) -> Value:
     """`route` must use flat offsets, and the values must be of a computable dtype."""
-    graph, (count,) = route.graph, route.shape
+    touched, values = combined_writes(route.graph, start, route.indices, updates, combine)
+    return replace(route, indices=touched).scatter(start, values, name, "Writes each touched cell, exactly once.")
+
+
+def combined_writes(graph: Graph, start: Value, index: Value, updates: Value, combine: str) -> tuple[Value, Value]:
+    """The rows of `start` that a vector of indices touches, each once, and what they hold after their writes."""
+    count = updates.shape[0]
     # Offsets into a vector are the user's own indices, which may be negative or int32.
     every_cell = graph.range(start.shape[0], "cells", "Counts the cells.")
-    offsets = graph.gather(every_cell, route.indices, "wrapped_offsets", "Gives each cell just one offset.")
-    why = f"This opset has no {combine} reduction, so sorting brings each cell's writes together."
-    order = graph.node("TopK", [offsets, graph.vector([count], "count")], "order", why, INT64, (count,), largest=0)
-    order.unused_outputs = ("smallest_first",)
+    offsets = graph.gather(every_cell, index, "wrapped_offsets", "Gives each cell just one offset.")
+    order = sorting_order(graph, offsets, count)
     cells = graph.gather(offsets, order, "sorted_cells", "Lists the writes' cells in that order.")
     values = graph.gather(updates, order, "sorted_updates", "Lists the writes' values in that order.")
     running = _scan(graph, cells, values, combine)
 
-    why = "Finds the last write to each cell, which now holds all of that cell's writes."
-    later = graph.slice(cells, 1, END, 1, "later_cells", why)
-    following = graph.concat([later, graph.integers([-1], "no_cell")], 0, "next_cells", why)
-    is_last = graph.node(
-        "Not", [graph.binary("Equal", cells, following, "continues", why)], "is_last", why, BOOL, (count,)
-    )
+    is_last = ends_of_runs(graph, cells)
     touched = graph.node("Compress", [cells, is_last], "touched", "Keeps each cell once.", INT64, (None,), axis=0)
     why = "Keeps each cell's combined writes."
-    totals = graph.node("Compress", [running, is_last], "totals", why, values.dtype, touched.shape, axis=0)
+    totals = graph.node(
+        "Compress", [running, is_last], "totals", why, values.dtype, (*touched.shape, *values.shape[1:]), axis=0
+    )
     own = graph.gather(start, touched, "own_values", "Reads what the touched cells hold.")
-    combined = _combine(graph, combine, own, totals, "Combines each cell with its writes.")
-    return replace(route, indices=touched).scatter(start, combined, name, "Writes each touched cell, exactly once.")
+    return touched, combined(graph, combine, own, totals, "Combines each cell with its writes.")
 
 
-def _combine(graph: Graph, combine: str, left: Value, right: Value, why: str) -> Value:
+def sorting_order(graph: Graph, keys: Value, count: Size) -> Value:
+    """Equal keys keep their order, as TopK promises."""
+    why = "Sorting brings each cell's writes together."
+    order = graph.node("TopK", [keys, graph.vector([count], "count")], "order", why, INT64, (count,), largest=0)
+    order.unused_outputs = ("smallest_first",)
+    return order
+
+
+def ends_of_runs(graph: Graph, cells: Value) -> Value:
+    """A mask of the last of each run of equal numbers, none of which is negative."""
+    why = "Finds the last write to each cell."
+    later = graph.slice(cells, 1, END, 1, "later_cells", why)
+    following = graph.concat([later, graph.integers([-1], "no_cell")], 0, "next_cells", why)
+    continues = graph.binary("Equal", cells, following, "continues", why)
+    return graph.node("Not", [continues], "is_last", why, BOOL, cells.shape)
+
+
+def combined(graph: Graph, combine: str, left: Value, right: Value, why: str) -> Value:
     if combine in ("add", "mul"):
         return graph.binary(combine.title(), left, right, "combined", why)
     wins = graph.binary("Greater" if combine == "max" else "Less", left, right, "wins", why)
@@ -60,7 +77,7 @@ def _scan(graph: Graph, cells: Value, values: Value, combine: str) -> Value:
         Value("Input", name, "", dtype, ()) for name, dtype in (("round", INT64), ("goes_on", BOOL))
     )
     reach = Value("Input", "reach", "", INT64, (), in_loop=True)
-    running = Value("Input", "running", "", values.dtype, (count,), in_loop=True)
+    running = Value("Input", "running", "", values.dtype, values.shape, in_loop=True)
 
     why = "Pairs each write with the one that is `reach` places before it."
     partners = graph.binary("Sub", graph.range(count, "places", "Counts the writes."), reach, "partners", why)
@@ -68,15 +85,16 @@ def _scan(graph: Graph, cells: Value, values: Value, combine: str) -> Value:
     exists = graph.binary("Greater", partners, graph.scalar(-1, "before_first"), "partner_exists", why)
     same_cell = graph.binary("Equal", graph.gather(cells, partners, "partner_cells", why), cells, "same_cell", why)
     paired = graph.binary("And", exists, same_cell, "is_paired", why)
+    paired = graph.unsqueeze(paired, range(1, values.ndim), "is_paired", why)
     earlier = graph.gather(running, partners, "partner_values", "Reads what each partner has gathered so far.")
-    combined = _combine(graph, combine, earlier, running, "Combines each pair.")
-    advanced = graph.where(paired, combined, running, "advanced", "Leaves a write with no partner as it is.")
+    pairs = combined(graph, combine, earlier, running, "Combines each pair.")
+    advanced = graph.where(paired, pairs, running, "advanced", "Leaves a write with no partner as it is.")
     doubled = graph.binary("Add", reach, reach, "doubled_reach", "The next round reaches twice as far.")
     unfinished = graph.binary("Less", doubled, graph.scalar(count, "write_count"), "unfinished", "Stops at full reach.")
 
     body = Body([round_number, goes_on, reach, running], [unfinished, doubled, advanced])
     inputs = [graph.scalar(64, "most_rounds"), graph.constant(True, "begin"), graph.scalar(1, "first_reach"), values]
     why = "Combines the writes to each cell, in log2(writes) rounds."
-    loop = graph.node("Loop", inputs, "running_totals", why, values.dtype, (count,), body=body)
+    loop = graph.node("Loop", inputs, "running_totals", why, values.dtype, values.shape, body=body)
     loop.unused_outputs = ("last_reach",)
     return loop
