@@ -131,12 +131,12 @@ def exported(function, example, exporter, free_axes=(), opset=18):
     module = (function if isinstance(function, torch.nn.Module) else _Calling(function)).eval()
     feeds = {name: tensor.numpy() for name, tensor in zip(names, example)}
     if exporter == "torchscript":
-        axes = {name: {axis: f"size_{axis}" for axis in free_axes} for name in names}
+        axes = {name: {axis: f"size_{axis}" for axis in free_axes} for name in names if feeds[name].ndim}
         torch.onnx.export(module, tuple(example), file := io.BytesIO(), dynamo=False, dynamic_axes=axes, **options)
         return onnx.load_from_string(file.getvalue()), feeds
     shapes = torch.export.ShapesCollection()
     for tensor in example:
-        shapes[tensor] = dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC)
+        shapes[tensor] = dict.fromkeys(free_axes if tensor.ndim else (), torch.export.Dim.DYNAMIC)
     return torch.onnx.export(module, tuple(example), dynamic_shapes=shapes, **options).model_proto, feeds
 
 
