@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from scatterlab.janitor import deleted_if_killed
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -24,12 +26,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if target.exists():
             # This raises for a file that is protected, which a rename would go around.
             target.open("ab").close()
-        yield draft
-        with draft.open("ab") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with deleted_if_killed(draft):
+            yield draft
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         if error.errno is None:
             raise

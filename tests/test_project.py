@@ -20,7 +20,7 @@ from scatterlab.cli import main
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    *("errors", "resource_limits", "dtypes", "markup", "files"),
+    *("errors", "resource_limits", "dtypes", "markup", "janitor", "files"),
     *(
         "workers",
         "kernels",

@@ -21,10 +21,10 @@ from scatterlab.graphs.scopes import to_proto
 from scatterlab.graphs.weights import data_files, external_tensors, save_with_data, stored
 from scatterlab.markup import html_table
 from scatterlab.providers.provider import Provider
-from scatterlab.rewriting.rewriter import Kept, checked_options, rewritten
+from scatterlab.rewriting.rewriter import Kept, Options, checked_options, rewritten
 from scatterlab.rewriting.sources import Source, open_source
 from scatterlab.rewriting.targets import target_named
-from scatterlab.rewriting.work import Change
+from scatterlab.rewriting.work import Change, listed
 
 _MAX_IN_ONE_MESSAGE = 2**31 - 2**26
 
@@ -76,27 +76,34 @@ class Rewrite:
         return f"{counts} On cpu it takes {after * 1000:.3g} ms, against {before * 1000:.3g} ms before."
 
     def to_json(self) -> str:
-        listed = {"changes": list(map(asdict, self.changes)), "kept": list(map(asdict, self.kept))}
+        lists = {"changes": list(map(asdict, self.changes)), "kept": list(map(asdict, self.kept))}
         checked = {"conclusion": self.report.conclusion, "report": json.loads(self.report.to_json())}
         return json.dumps(
-            {"summary": self.summary, "seconds": self.seconds, "assumptions": self.assumptions} | listed | checked,
+            {"summary": self.summary, "seconds": self.seconds, "assumptions": self.assumptions} | lists | checked,
             indent=2,
         )
 
+    def _alike(self) -> list[tuple[str, str, str]]:
+        """The nodes, what was done and why, with one entry for all that were treated alike."""
+        nodes: dict[tuple[str, str], list[str]] = {}
+        for change in self.changes:
+            nodes.setdefault((change.what, change.reason), []).extend(change.nodes)
+        for each in self.kept:
+            nodes.setdefault((f"Kept as {each.operator}.", each.reason), []).append(each.node)
+        return [(listed(names) or "The model", *words) for words, names in nodes.items()]
+
     def __repr__(self) -> str:
-        lines = [f"Changed: {change}" for change in self.changes] + [f"Kept: {each}" for each in self.kept]
+        lines = [f"{nodes}: {what} {reason}" for nodes, what, reason in self._alike()]
         remarks = [*self.report.untested[1:], *self.report.notes]
         return "\n\n".join(
             filter(None, [f"{self.report.summary}\n{self.summary}", "\n".join(lines), "\n".join(remarks)])
         )
 
     def _repr_html_(self) -> str:
-        rows = [(", ".join(change.nodes[:4]) or "the model", change.what, change.reason) for change in self.changes]
-        rows += [(each.node, "Kept.", each.reason) for each in self.kept]
         heading = f"<p><b>{html.escape(self.report.summary)}</b><br>{html.escape(self.summary)}</p>"
         return (
             heading
-            + html_table(("node", "what", "why"), rows)
+            + html_table(("node", "what", "why"), self._alike())
             + f"<small>{html.escape(' '.join(self.report.notes))}</small>"
         )
 
@@ -109,6 +116,9 @@ def rewrite(
     feeds: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     *,
     release: str | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    repair: bool = False,
+    timed: bool = False,
 ) -> Rewrite:
     """A new model in which scatters are replaced or made safe, checked against the original.
 
@@ -119,8 +129,11 @@ def rewrite(
         target: A provider's name. What that provider needs is changed too.
         avoid: The scatter operators that must go, such as ["ScatterND", "ScatterElements"].
         opset: The opset to move to, which may be lower than the model's.
-        feeds: Real inputs, as in `load`. They give the sizes at which changes are timed, and are part of the check.
+        feeds: Real inputs, as in `load`. They give the sizes at which costs are counted, and are part of the check.
         release: The target's release to go by, as in `audit`.
+        shapes: For an input, a shape or the smallest and the largest, as in `compare`. They are part of the check.
+        repair: Whether an invalid scatter that has one sensible reading is made valid, and not refused.
+        timed: Whether forms are chosen by timing them here. The new model may then differ from run to run.
 
     Example:
         >>> call = sl.setitem(np.zeros((2, 6), "float32"), np.s_[:, ::2], np.ones((2, 3), "float32"))
@@ -128,8 +141,8 @@ def rewrite(
         >>> new.kept, new.report.conclusion
         ([], 'passes')
     """
-    avoided, source = checked_options(avoid, opset), open_source(model, feeds)
-    work, kept, checked = rewritten(source, target_named(target, release), avoided, opset)
+    avoided, source = checked_options(avoid, opset), open_source(model, feeds, shapes)
+    work, kept, checked = rewritten(source, Options(target_named(target, release), avoided, opset, repair, timed))
     subject = checked.examiner.subject
     report = Report(checked.rows, subject.notes, _subject=subject, _examiners=[checked.examiner])
     proto = to_proto(work.model) if work.changes else source.model

@@ -39,6 +39,11 @@ def _add_routes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
+def _add_shapes(parser: argparse.ArgumentParser) -> None:
+    words = "such as ids:8x2048, or ids:1x1..8x2048 for both ends and a shape between; may be repeated"
+    parser.add_argument("--shape", action="append", default=[], metavar="NAME:SHAPE", help=words)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scatterlab", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=sl.__version__)
@@ -58,13 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         "--against": "judge an ONNX model against this one, or against these saved outputs, one file for each --feeds",
     }.items():
         check.add_argument(flag, action="append", default=[], type=Path, metavar="FILE", help=words)
-    check.add_argument(
-        "--shape",
-        action="append",
-        default=[],
-        metavar="NAME:SHAPE",
-        help="such as ids:8x2048, or ids:1x1..8x2048 for both ends and a shape between; may be repeated",
-    )
+    _add_shapes(check)
     check.add_argument("--repeats", type=int, default=1, help="runs of each route, to find races")
     check.add_argument("--dynamic", action="store_true", help="export with free sizes")
     check.add_argument("--report", type=Path, metavar="FILE", help="shrink the first failure and write a bug report")
@@ -73,7 +72,12 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(action=_check)
     releases.add_commands(commands)
 
-    audit = commands.add_parser("audit", help="list the scatters in an ONNX model, with their risks")
+    audit = commands.add_parser(
+        "audit",
+        help="list the scatters in an ONNX model, with their risks",
+        description="With --strict it exits 1 if a scatter is invalid, gives wrong values or is refused by the target, "
+        "and 3 if it is not known what the target does with one.",
+    )
     rewrite = commands.add_parser(
         "rewrite",
         help="replace the scatters in an ONNX model, or make them safe",
@@ -85,10 +89,14 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--release", help="forecast for this release of ONNX Runtime, or of TensorRT")
         each.add_argument("--feeds", type=Path, help="the model's inputs: .json, .npz, .npy, .pb, or a folder")
         each.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        _add_shapes(each)
         each.set_defaults(action=action)
+    audit.add_argument("--strict", action="store_true", help="exit 0 only if no scatter is invalid, wrong or refused")
     rewrite.add_argument("--output", type=Path, required=True, metavar="FILE")
     rewrite.add_argument("--avoid", action="append", default=[], metavar="OPERATOR", help="may be repeated")
     rewrite.add_argument("--opset", type=int, help="may be lower than the model's")
+    rewrite.add_argument("--repair", action="store_true", help="make an invalid scatter valid, if it has one reading")
+    rewrite.add_argument("--timed", action="store_true", help="choose forms by timing them on this machine")
 
     providers = commands.add_parser("providers", help="try each provider, and say why any does not work")
     providers.add_argument("--python", help="the interpreter of another environment")
@@ -144,7 +152,7 @@ def _routes(options: argparse.Namespace) -> dict[str, Any]:
     return {"exporters": options.exporter, "opsets": options.opset, "providers": providers}
 
 
-def _checks(options: argparse.Namespace) -> dict[str, Any]:
+def _shapes(options: argparse.Namespace) -> dict[str, str] | None:
     shapes: dict[str, str] = {}
     for text in options.shape:
         # An input's name may hold a colon too.
@@ -152,8 +160,12 @@ def _checks(options: argparse.Namespace) -> dict[str, Any]:
         if not name or name in shapes:
             raise ScatterError(f"--shape is {text!r}. Name each input once, as in --shape ids:1x1..8x2048.")
         shapes[name] = shape
+    return shapes or None
+
+
+def _checks(options: argparse.Namespace) -> dict[str, Any]:
     baseline = options.against[0] if len(options.against) == 1 else options.against or None
-    return {"inputs": options.feeds[1:] or None, "baseline": baseline, "shapes": shapes or None}
+    return {"inputs": options.feeds[1:] or None, "baseline": baseline, "shapes": _shapes(options)}
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -176,16 +188,15 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _audit(options: argparse.Namespace) -> int:
-    found = sl.audit(options.model, options.target, options.feeds, release=options.release)
+    found = sl.audit(options.model, options.target, options.feeds, release=options.release, shapes=_shapes(options))
     print(found.to_json() if options.json else found)
-    return 0
+    return _STRICT_STATUSES[found._conclusion] if options.strict else 0
 
 
 def _rewrite(options: argparse.Namespace) -> int:
     check_destination("--output", options.output, options.model, options.feeds)
-    new = sl.rewrite(
-        options.model, options.target, options.avoid, options.opset, options.feeds, release=options.release
-    )
+    more = {"release": options.release, "shapes": _shapes(options), "repair": options.repair, "timed": options.timed}
+    new = sl.rewrite(options.model, options.target, options.avoid, options.opset, options.feeds, **more)
     new.save(options.output)
     print(new.to_json() if options.json else new)
     return 1 if new.report.conclusion == "fails" else 0

@@ -12,8 +12,9 @@ from scatterlab.graphs.scatters import attributes_of
 from scatterlab.graphs.shapes import ShapeInference
 
 
-def input_for(graph: Graph, inference: ShapeInference, value: ir.Value) -> Value:
+def input_for(graph: Graph, inference: ShapeInference, value: ir.Value | None) -> Value:
     """Stands for a value of the model, whose dtype and rank must be known."""
+    assert value is not None
     return graph.input(str(value.name), inference.dtypes[value], inference.shapes[value])
 
 

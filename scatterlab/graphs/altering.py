@@ -31,10 +31,10 @@ def with_fixed_draws(runnable: Runnable, order: Collection[str | None] = ()) -> 
     if not random_nodes(runnable.ir) or runnable.opset < 11:
         return runnable
     # It loads ONNX's evaluator, which few models need in this process.
-    from scatterlab.graphs.shapes import ShapeInference
+    from scatterlab.graphs.shapes import inferred_by_onnx
 
     model = runnable.editable()
-    fix_draws(model, lambda each: ShapeInference(each).dtypes, order)
+    fix_draws(model, lambda each: inferred_by_onnx(each, trusts_claims=True), order)
     return _finished(model, runnable)
 
 

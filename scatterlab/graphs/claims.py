@@ -6,9 +6,11 @@ length, and an input's default may be replaced. Tools that edit a graph often le
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import onnx
 
-from scatterlab.graphs.inputs import Feeds, dynamic_axes
+from scatterlab.graphs.inputs import dynamic_axes
 from scatterlab.graphs.protos import fed_inputs, graphs_in
 
 
@@ -57,8 +59,8 @@ def claims_of(model: onnx.ModelProto) -> list[str]:
     return claims
 
 
-def supports_claims(model: onnx.ModelProto, feeds: Feeds) -> bool:
-    """Whether these are all of the model's inputs, and give axes of one name one length."""
-    if not all(entry.name in feeds for entry in fed_inputs(model)):
+def supports_claims(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> bool:
+    """Whether these are the shapes of all of the model's inputs, and give axes of one name one length."""
+    if not all(entry.name in shapes for entry in fed_inputs(model)):
         return False
-    return all(len({feeds[name].shape[axis] for name, axis in places}) == 1 for places in dynamic_axes(model).values())
+    return all(len({shapes[name][axis] for name, axis in places}) == 1 for places in dynamic_axes(model).values())

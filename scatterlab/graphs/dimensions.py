@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 #: A Slice that ends here or later means "to the end", as exporters write it.
 FAR = 2**31 - 1
+_LONGEST_SHOWN = 24
+
+
+class Formula(str):
+    """A symbol that is computed from other sizes."""
+
+    compute: Callable[..., int]
+    operands: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,37 @@ Shape = tuple[Any, ...]
 
 def is_static(shape: Iterable[Any]) -> bool:
     return all(isinstance(size, int) for size in shape)
+
+
+def _formula(text: str, compute: Callable[..., int], *operands: Any) -> SymbolicDimension:
+    symbol = Formula(text)
+    symbol.compute, symbol.operands = compute, operands
+    return SymbolicDimension((symbol,))
+
+
+def evaluated(size: Size, number_for: Callable[[str], int]) -> int:
+    """`number_for` is asked for each symbol that does not follow from others."""
+    if isinstance(size, int):
+        return size
+    return size.factor * math.prod(
+        symbol.compute(*(evaluated(each, number_for) for each in symbol.operands))
+        if isinstance(symbol, Formula)
+        else number_for(symbol)
+        for symbol in size.symbols
+    )
+
+
+def symbols_in(shape: Shape) -> set[str]:
+    """Those that do not follow from others."""
+    symbols = [symbol for size in shape if not isinstance(size, int) for symbol in size.symbols]
+    return {each for s in symbols for each in (symbols_in(tuple(s.operands)) if isinstance(s, Formula) else [s])}
+
+
+def short_form(size: Size, named: Iterable[str]) -> int | str:
+    """For a reader, to whom only the inputs' symbols mean anything. Any other size is "?"."""
+    if isinstance(size, int):
+        return size
+    return str(size) if symbols_in((size,)) <= set(named) and len(str(size)) <= _LONGEST_SHOWN else "?"
 
 
 def _parts(size: Size) -> tuple[int, Counter[str]]:
@@ -67,13 +107,9 @@ def plus(left: Size | None, right: Size | None) -> Size | None:
         return left + right if isinstance(left, int) and isinstance(right, int) else None
     if is_static((left, right)):
         return left + right  # type: ignore[operator]
-    return (
-        left
-        if right == 0
-        else right
-        if left == 0
-        else SymbolicDimension((f"({'+'.join(sorted(map(str, (left, right))))})",))
-    )
+    if 0 in (left, right):
+        return right if left == 0 else left
+    return _formula(f"({'+'.join(sorted(map(str, (left, right))))})", int.__add__, left, right)
 
 
 def equal(left: Size | None, right: Size | None) -> bool | None:
@@ -112,7 +148,16 @@ def reshaped(shape: Shape | None, wanted: Sequence[Size | None], allows_zero: bo
 def sliced(size: Size, start: Any, stop: Any, step: Any) -> Size:
     """A bound is a size, or else a text that names the value which holds it."""
     if is_static((size, start, stop, step)):
-        return len(range(size)[start:stop:step])  # type: ignore[arg-type]
-    if start == 0 and step == 1 and (stop == size or (isinstance(stop, int) and stop >= FAR)):
+        return _slice_length(size, start, stop, step)
+    is_far = isinstance(stop, int) and isinstance(step, int) and (stop if step > 0 else -stop) >= FAR
+    reaches_the_end = is_far or (stop == size and step == 1)
+    if start == 0 and step == 1 and reaches_the_end:
         return size
-    return SymbolicDimension((f"{size}[{start}:{stop}:{step}]",))
+    text = f"{size}[{start}:{'' if reaches_the_end else stop}{'' if step == 1 else f':{step}'}]"
+    if any(isinstance(bound, str) for bound in (start, stop, step)):
+        return SymbolicDimension((text,))
+    return _formula(text, _slice_length, size, start, stop, step)
+
+
+def _slice_length(size: Any, start: int, stop: int, step: int) -> int:
+    return len(range(size)[start : stop : step or 1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,22 +32,24 @@ def distribution_of(node: ir.Node) -> str:
     return "normal" if "Normal" in node.op_type else "uniform"
 
 
-def fix_draws(model: ir.Model, dtypes: Any, order: Collection[str | None] = ()) -> None:
+def fix_draws(
+    model: ir.Model, typed: Callable[[ir.Model], Mapping[ir.Value, ir.Value]], order: Collection[str | None] = ()
+) -> None:
     """Replace each random node by nodes that read a table. The model needs opset 11 or later.
 
-    `dtypes` gives a model's dtypes by value. Nodes draw in the order of the graph, or in `order` if that has the names
-    of all of their results, since a tool may have sorted the graph anew.
+    `typed` gives each value a copy with its dtype. Nodes draw in the order of the graph, or in `order` if that has the
+    names of all of their results, since a tool may have sorted the graph anew.
     """
     if any(is_random(node) for function in model.functions.values() for node in function.all_nodes()):
         inline_functions(model)
     normalize(model)
-    nodes, known = random_nodes(model), dtypes(model)
+    nodes, known = random_nodes(model), typed(model)
     if {node.outputs[0].name for node in nodes} == set(order):
         nodes.sort(key=lambda node: list(order).index(node.outputs[0].name))
     for number, node in enumerate(nodes):
         tape, graph = ir.tape.Tape(), node.graph
         assert graph is not None
-        dtype = ir.DataType.from_numpy(known.get(node.outputs[0], np.dtype("float32")))
+        dtype = known[node.outputs[0]].dtype or ir.DataType.FLOAT
         results = _drawn(tape, node, number, dtype)[: len(node.outputs)]
         ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, results)
     normalize(model)

@@ -7,6 +7,8 @@ those guesses do not, so the rules for symbolic dimensions are our own.
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -50,9 +52,9 @@ def inferred_by_onnx(model: ir.Model, trusts_claims: bool) -> dict[ir.Value, ir.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto)
     copies: dict[ir.Value, ir.Value] = {}
-    for graph, copy in zip(model.graphs(), to_ir(proto).graphs()):
-        copies |= dict(zip(graph.inputs, copy.inputs)) | {value: value for value in graph.initializers.values()}
-        copies |= {value: twin for node, other in zip(graph, copy) for value, twin in zip(node.outputs, other.outputs)}
+    for graph, typed in zip(model.graphs(), to_ir(proto).graphs()):
+        copies |= dict(zip(graph.inputs, typed.inputs)) | {value: value for value in graph.initializers.values()}
+        copies |= {value: twin for node, other in zip(graph, typed) for value, twin in zip(node.outputs, other.outputs)}
     return copies
 
 
@@ -82,6 +84,13 @@ class ShapeInference:
         """A value's shape as ONNX declares one, with a text for each symbolic size. None if its rank is not known."""
         shape = self.shapes.get(value)
         return None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
+
+    def substituted(self, given: Mapping[str, int], otherwise: int) -> ShapeInference:
+        """With a number for each symbol in `shapes`. Much quicker than inferring anew, but the sizes may not fit."""
+        number = functools.cache(lambda size: dimensions.evaluated(size, lambda symbol: given.get(symbol, otherwise)))
+        sized = copy.copy(self)
+        sized.shapes = {value: tuple(map(number, shape)) for value, shape in self.shapes.items()}
+        return sized
 
     def _visit_graph(self, graph: ir.Graph, input_shapes: Mapping[ir.Value, Any]) -> None:
         for value in graph.inputs:
@@ -145,6 +154,10 @@ class ShapeInference:
         self.shapes[value] = tuple(settled(axis, *pair) for axis, pair in enumerate(zip(shape, others)))
 
     def _visit(self, node: ir.Node, from_subgraphs: Mapping[ir.Value, Any]) -> None:
+        if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
+            self.fixed.add(node.outputs[0])
+            self._note(node.outputs[0], tensor.dtype, list(tensor.shape.numpy()))
+            return
         is_plain = not (node.domain or is_random(node) or subgraphs_of(node))
         inputs = [value for value in node.inputs if value is not None]
         if is_plain and (node.op_type in ("Shape", "Size") or self.fixed.issuperset(inputs)):

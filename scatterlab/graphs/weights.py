@@ -25,7 +25,7 @@ from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_t
 
 from scatterlab.errors import ScatterError
 from scatterlab.files import replacing
-from scatterlab.workers.janitor import NO_PROCESS, tell_janitor
+from scatterlab.janitor import NO_PROCESS, tell_janitor
 
 #: A model whose large tensors have fewer elements than this in all stays whole.
 LEAST_STORED_ELEMENTS = 2**22

@@ -12,7 +12,7 @@ from scatterlab.graphs.scopes import to_proto
 from scatterlab.programs.opening import load
 from scatterlab.providers.provider import Provider, kind_of, runtime_of
 from scatterlab.releases.packages import version_here
-from scatterlab.rewriting.rewriter import rewritten
+from scatterlab.rewriting.rewriter import Options, rewritten
 from scatterlab.rewriting.sources import open_source
 from scatterlab.rewriting.targets import target_named
 from scatterlab.verdicts.attempts import attempt
@@ -52,7 +52,7 @@ def _by_rewriting(examiner: Examiner, row: Row, route: Route) -> list[str]:
     for avoid in ((), ("ScatterND", "ScatterElements")):
         with contextlib.suppress(ScatterError):
             work, _, _ = rewritten(
-                open_source(row.exported, None), target_named(route.provider, None), frozenset(avoid)
+                open_source(row.exported, None), Options(target_named(route.provider, None), frozenset(avoid))
             )
             # The rewrite's own check is against the CPU, which may be the very runtime that is wrong.
             (new,) = examiners_for(load(to_proto(work.model), feeds=row.exported.feeds), {"baseline": row.exported})

@@ -72,6 +72,23 @@ def regrouped(old: Shape, new: Shape) -> list[int | None] | None:
     return [dict(zip(theirs, ours)).get(axis) for axis in range(len(new))]
 
 
+def columns_of(inference: ShapeInference, index: ir.Value | None) -> list[ir.Value | None]:
+    """The values that hold one coordinate each of a ScatterND's index tuples. Empty if there are no such values."""
+    shape, joined = inference.shapes.get(index), producer_of(index, "Concat")
+    is_joined = shape and joined and attributes_of(joined)["axis"] % len(shape) == len(shape) - 1
+    parts = list(joined.inputs) if joined and is_joined else [index]
+    return parts if all(inference.shapes.get(part, ())[-1:] == (1,) for part in parts) else []
+
+
+def is_last_position(inference: ShapeInference, value: ir.Value | None, size: Size) -> bool:
+    """Whether every element is `size - 1`, which names the same cell as -1."""
+    while node := producer_of(value, "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand"):
+        value = node.inputs[0]
+    node = producer_of(value, "Add", "Sub")
+    operands = [inference.listed(each) for each in node.inputs] if node else []
+    return operands in ([[[size], [1]]] if node and node.op_type == "Sub" else [[[size], [-1]], [[-1], [size]]])
+
+
 def affine_index_of(inference: ShapeInference, value: ir.Value | None) -> AffineIndex | None:
     shape, node = inference.shapes.get(value), producer_of(value, *_RULES)
     if shape is None or inference.dtypes.get(value) not in (np.int32, np.int64):

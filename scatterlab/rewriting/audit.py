@@ -4,40 +4,34 @@ from __future__ import annotations
 
 import html
 import json
-import math
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, get_args
 
 import onnx
 import onnx_ir as ir
 
-from scatterlab.dtypes import FLOATS
 from scatterlab.errors import RouteError
-from scatterlab.graphs.dimensions import is_static
+from scatterlab.graphs.dimensions import short_form, symbols_in
 from scatterlab.graphs.editing import inline_functions
-from scatterlab.graphs.feeds import convert_feeds
-from scatterlab.graphs.protos import SCATTER_BUILDERS
-from scatterlab.graphs.scatters import attributes_of, combine_of, is_scatter
-from scatterlab.graphs.scopes import producer_of, to_proto
-from scatterlab.graphs.shapes import ShapeInference
-from scatterlab.graphs.weights import sendable
+from scatterlab.graphs.scatters import is_scatter
 from scatterlab.markup import html_table, shortened, text_table
 from scatterlab.providers.forecasts import Forecast, scatter_at
-from scatterlab.providers.provider import Provider, kind_of, role_of, settings_of
-from scatterlab.resource_limits import describe_bytes
-from scatterlab.rewriting.invalid import problems_of
-from scatterlab.rewriting.positions import NotFixed, OutOfRange, positions_of
-from scatterlab.rewriting.sources import Source, open_source
-from scatterlab.rewriting.targets import TargetProvider, TrialRun, target_named, works
-from scatterlab.workers import pool
+from scatterlab.providers.provider import Provider
+from scatterlab.rewriting.masks import mask_behind
+from scatterlab.rewriting.risks import Risk, Severity, answer_for, invalidities, is_fixed, risks_of, risks_on_target
+from scatterlab.rewriting.shares import shares_of
+from scatterlab.rewriting.sources import open_source
+from scatterlab.rewriting.targets import TrialRun, target_named
+from scatterlab.rewriting.work import Round, Work, listed
 
-_HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "positions", "time")
-_MIN_HUGE_BYTES = 2**20
-_SERVING = ("Transpose", "Expand", "Reshape", "Unsqueeze", "Squeeze", "Concat", "Identity", "Cast")
+HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "writes", "positions", "time")
+_COULD_BE_SLICES = Risk("slow", "Its positions are fixed, so slices may be faster.", ())
+_COULD_BE_A_CHOICE = Risk("slow", "Its index lists the true cells of a mask, so Where or Gather may be faster.", ())
 
 
 @dataclass(repr=False)
@@ -61,17 +55,22 @@ class AuditRow:
     #: With inputs, its share of the run time, together with the nodes that only serve it.
     share: float | None = None
     serving: list[str] = field(default_factory=list)
+    #: How many cells it writes with the feeds, or at the largest shape. None if that could only be guessed.
+    writes: int | None = None
 
     def _cells(self) -> tuple[Any, ...]:
         shapes = (self.sizes[name] for name in ("data", "updates"))
         texts = ("?" if shape is None else f"[{'×'.join(map(str, shape))}]" for shape in shapes)
-        share = None if self.share is None else f"{self.share:.0%}"
-        return self.node, self.operator, self.dtype, self.reduction, *texts, self.positions, share
+        writes, share = (
+            "?" if self.writes is None else f"{self.writes:,}",
+            None if self.share is None else f"{self.share:.0%}",
+        )
+        return self.node, self.operator, self.dtype, self.reduction, *texts, writes, self.positions, share
 
-    def _remarks(self) -> list[str]:
+    def _remarks(self) -> tuple[str, ...]:
         place = [f"It lies {self.within}."] if self.within else []
         answer = [str(self.target)] if self.target and str(self.target) not in self.risks else []
-        return [*place, *([f"It comes from {self.source}."] if self.source else []), *self.risks, *answer]
+        return *place, *([f"It comes from {self.source}."] if self.source else []), *answer
 
     def __repr__(self) -> str:
         return (
@@ -79,13 +78,29 @@ class AuditRow:
         )
 
 
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One thing that an audit found, with all the scatters of which it is true."""
+
+    severity: Severity
+    text: str
+    nodes: tuple[str, ...]
+    #: The command that answers it. None if no rewrite does.
+    command: str | None
+
+    def __repr__(self) -> str:
+        lines = [f"{self.severity.title()}: {listed(self.nodes)}", self.text, self.command and f"$ {self.command}"]
+        return "\n  ".join(filter(None, lines))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """What `audit` gives: one row for each scatter node."""
+    """What `audit` gives: one row for each scatter node, and what was found, the worst first."""
 
     name: str
     rows: list[AuditRow]
     notes: list[str]
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -98,17 +113,48 @@ class Audit:
             vars(row) | {"target": row.target and vars(row.target) | {"is_forecast": isinstance(row.target, Forecast)}}
             for row in self.rows
         ]
-        return json.dumps({"summary": self.summary, "rows": rows, "notes": self.notes}, indent=2)
+        findings = list(map(asdict, self.findings))
+        return json.dumps({"summary": self.summary, "findings": findings, "rows": rows, "notes": self.notes}, indent=2)
+
+    @property
+    def _conclusion(self) -> str:
+        severities = {finding.severity for finding in self.findings}
+        return (
+            "fails"
+            if severities & {"invalid", "wrong", "refused"}
+            else "untested"
+            if "untested" in severities
+            else "passes"
+        )
+
+    def _alike(self) -> list[tuple[tuple[Any, ...], tuple[str, ...]]]:
+        """The cells and the remarks of a table in which equal scatters share a row."""
+        groups: dict[Any, list[AuditRow]] = {}
+        for row in self.rows:
+            groups.setdefault((row._cells()[1:-1], row._remarks()), []).append(row)
+        lines = []
+        for first, *others in groups.values():
+            share = None if first.share is None else sum(row.share or 0 for row in (first, *others))
+            name = f"{first.node} and {len(others)} more" if others else first.node
+            lines.append((replace(first, node=name, share=share)._cells(), first._remarks()))
+        return lines
 
     def __repr__(self) -> str:
-        table = [text_table(_HEADER, [row._cells() for row in self.rows])] if self.rows else []
-        remarks = ["\n  ".join([row.node, *row._remarks()]) for row in self.rows if row._remarks()]
-        return "\n\n".join([self.summary, *table, *remarks, *self.notes])
+        table = [text_table(HEADER, [cells for cells, _ in self._alike()])] if self.rows else []
+        nodes: dict[str, list[str]] = {}
+        for row in self.rows:
+            for remark in row._remarks():
+                nodes.setdefault(remark, []).append(row.node)
+        remarks = "\n".join(f"{listed(names)}: {remark}" for remark, names in nodes.items())
+        return "\n\n".join(filter(None, [self.summary, *map(repr, self.findings), *table, remarks, *self.notes]))
 
     def _repr_html_(self) -> str:
-        rows = [(*row._cells(), "\n".join(row._remarks())) for row in self.rows]
+        found = [(each.severity, listed(each.nodes), each.text, each.command) for each in self.findings]
+        findings = html_table(("severity", "nodes", "finding", "answered by"), found) if found else ""
+        rows = [(*cells, "\n".join(remarks)) for cells, remarks in self._alike()]
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        return html_table((*_HEADER, "risks and remarks"), rows, self.summary) + notes
+        table = html_table((*HEADER, "remarks"), rows) if rows else ""
+        return f"<p><b>{html.escape(self.summary)}</b></p>{findings}{table}{notes}"
 
 
 def audit(
@@ -117,6 +163,7 @@ def audit(
     feeds: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     *,
     release: str | None = None,
+    shapes: Mapping[str, Any] | None = None,
 ) -> Audit:
     """List every scatter node of an ONNX model, in branches, loops and functions too, with its risks.
 
@@ -125,22 +172,52 @@ def audit(
         target: A provider's name. One that runs here is tried, and for any other there is a forecast.
         feeds: The model's inputs, as in `load`. With them, each row also has its share of the run time.
         release: A release of ONNX Runtime to forecast for, such as "1.17". For "tensorrt", one of TensorRT.
+        shapes: For an input, a shape or the smallest and the largest, as in `compare`. Writes are counted there.
 
     Example:
         >>> call = sl.scatter_nd([0.0, 0.0], [[1], [1]], [2, 3], "add")
         >>> sl.audit(sl.export(call, opset=16).model, target="cuda", release="1.17").rows[0].target.outcome
         'falls back'
     """
-    source, asked = open_source(model, feeds), target_named(target, release)
+    source, asked = open_source(model, feeds, shapes), target_named(target, release)
     inline_functions(graph := source.editable())
-    inference, places, notes = ShapeInference(graph), dict(_places(graph.graph, "")), []
-    rows = [_row(inference, node, place or None, asked) for node, place in places.items() if is_scatter(node)]
+    look, notes = Round(Work(source, graph, asked, frozenset(), source.sizings(), trusts_claims=True)), []
+    audited = [_audited(look, node, place or None) for node, place in _places(graph.graph, "") if is_scatter(node)]
+    rows = [row for row, _ in audited]
     if source.feeds and rows:
         try:
-            _add_shares(rows, inference, source, asked)
+            for row, measured in zip(rows, shares_of([row.node for row in rows], look.inference, source, asked)):
+                row.share, row.serving = measured
         except RouteError as error:
             notes.append(f"The model was not timed. {error}")
-    return Audit(source.name, rows, notes)
+    command = [
+        "scatterlab",
+        "rewrite",
+        str(model) if isinstance(model, str | os.PathLike) else "model.onnx",
+        "--output",
+        "new.onnx",
+    ]
+    command += [*(["--target", asked.provider.label] if asked else []), *(["--release", release] if release else [])]
+    return Audit(source.name, rows, notes, _findings(audited, command))
+
+
+def _findings(audited: list[tuple[AuditRow, list[Risk]]], command: list[str]) -> list[Finding]:
+    nodes: dict[Risk, list[str]] = {}
+    for row, risks in audited:
+        for risk in risks:
+            nodes.setdefault(risk, []).append(row.node)
+    worst_first = sorted(
+        nodes, key=lambda risk: (get_args(Severity).index(risk.severity), risk.options is None, -len(nodes[risk]))
+    )
+    return [
+        Finding(
+            risk.severity,
+            risk.text,
+            tuple(nodes[risk]),
+            None if risk.options is None else shlex.join([*command, *risk.options]),
+        )
+        for risk in worst_first
+    ]
 
 
 def _places(graph: ir.Graph, path: str) -> Iterator[tuple[ir.Node, str]]:
@@ -153,70 +230,37 @@ def _places(graph: ir.Graph, path: str) -> Iterator[tuple[ir.Node, str]]:
                 yield from _places(attribute.as_graph(), f"{path} in {name} of {node.name}".strip())
 
 
-def _row(inference: ShapeInference, node: ir.Node, within: str | None, target: TargetProvider | None) -> AuditRow:
-    scatter = scatter_at(inference, node)
+def _audited(look: Round, node: ir.Node, within: str | None) -> tuple[AuditRow, list[Risk]]:
+    inference, target, answer = look.inference, look.work.target, None
+    if not (risks := invalidities(inference, node)):
+        risks = list(risks_of(inference, node, target.provider if target else Provider("cpu")))
+    is_valid = all(risk.severity != "invalid" for risk in risks)
+    if target and is_valid:
+        answer = answer_for(look, node, target)
+        risks += risks_on_target(look, node, answer)
     roles = ("data", "updates", "indices") if node.op_type == "TensorScatter" else ("data", "indices", "updates")
-    values = dict(zip(roles, [*node.inputs, None, None, None]))
-    sizes = {role: inference.onnx_shape(value) for role, value in values.items()}
-    is_fixed = values["indices"] is None or values["indices"] in inference.fixed
-    problems = [f"It is invalid: {problem}" for problem in problems_of(inference, node)]
-    answer = target.answer(scatter, takes_any_index=not is_fixed) if target and not problems else None
-    risks = problems or _risks(inference, node, is_fixed, target)
-    risks += [str(answer)] if answer and not works(answer) else []
-    reduction, positions = scatter.reduction or "none", "fixed" if is_fixed else "data"
-    return AuditRow(
-        str(node.name),
-        node.op_type,
-        scatter.dtype,
-        reduction,
-        sizes,
-        positions,
-        within,
-        _source_line(node),
-        risks,
-        answer,
+    shapes = dict(zip(roles, map(inference.shapes.get, [*node.inputs, None, None, None])))
+    named = {symbol for value in inference.model.graph.inputs for symbol in symbols_in(inference.shapes.get(value, ()))}
+    scatter, grid = scatter_at(inference, node), shapes["updates"]
+    row = AuditRow(
+        node=str(node.name),
+        operator=node.op_type,
+        dtype=scatter.dtype,
+        reduction=scatter.reduction or "none",
+        sizes={
+            role: None if shape is None else [short_form(size, named) for size in shape]
+            for role, shape in shapes.items()
+        },
+        positions="fixed" if is_fixed(inference, node) else "data",
+        within=within,
+        source=_source_line(node),
+        risks=[risk.text for risk in risks if risk.severity != "untested"],
+        target=answer,
+        writes=None if grid is None or look.known.is_guess(grid) else look.known.count(grid),
     )
-
-
-def _risks(inference: ShapeInference, node: ir.Node, is_fixed: bool, target: TargetProvider | None) -> list[str]:
-    if node.op_type == "TensorScatter":
-        is_linear = attributes_of(node).get("mode", "linear") == "linear"
-        return ["Its positions come from data, and may be out of range."] if is_linear and not is_fixed else []
-    combine, risks = combine_of(node), []
-    has_duplicates: bool | None = None
-    try:
-        has_duplicates = positions_of(inference, node).has_duplicates(inference.shapes[node.inputs[0]])
-    except OutOfRange as error:
-        return [f"An index is out of range: {error}."]
-    except NotFixed:
-        if not is_fixed:
-            risks.append("Its indices come from data and may be out of range, which runtimes refuse, clamp or ignore.")
-        has_duplicates = False if _cannot_repeat(inference, node) else None
-    if combine == "replace" and has_duplicates is not False:
-        opening = "It has duplicate indices" if has_duplicates else "It may get duplicate indices"
-        risks.append(f"{opening}, and which of the writes to one cell wins is undefined.")
-    provider = target.provider if target else Provider("cpu")
-    if combine != "replace" and has_duplicates is not False and node.op_type in kind_of(provider).races_in:
-        risks.append(f"It has a known race: on {provider.name}, threads that reduce into one cell lose updates.")
-    if combine in ("max", "min") and str(inference.dtypes.get(node.inputs[0])) in FLOATS:
-        risks.append(
-            f"A NaN may be dropped: ONNX leaves it open under {combine}, and runtimes lose it where torch keeps it."
-        )
-    shape: Any = inference.shapes.get(node.inputs[1])
-    if is_fixed and shape is not None and is_static(shape) and (size := 8 * math.prod(shape)) >= _MIN_HUGE_BYTES:
-        risks.append(f"It has a huge constant index, of {describe_bytes(size)}.")
-    return risks
-
-
-def _cannot_repeat(inference: ShapeInference, node: ir.Node) -> bool:
-    """Whether there is one write for each line of cells, or the index lists the true cells of a mask."""
-    shape, index = inference.shapes.get(node.inputs[1]), node.inputs[1]
-    if shape and node.op_type != "ScatterND":
-        return shape[attributes_of(node).get("axis", 0)] == 1
-    while producer := producer_of(index, "Transpose", "Identity"):
-        index = producer.inputs[0]
-    is_mask = producer_of(index, "NonZero") is not None
-    return is_mask or (shape is not None and all(size == 1 for size in shape[:-1]))
+    if is_valid and node.op_type != "TensorScatter" and (row.positions == "fixed" or mask_behind(node.inputs[1])):
+        risks.append(_COULD_BE_SLICES if row.positions == "fixed" else _COULD_BE_A_CHOICE)
+    return row, risks
 
 
 def _source_line(node: ir.Node) -> str | None:
@@ -230,33 +274,3 @@ def _source_line(node: ir.Node) -> str | None:
                 f" ({shortened(code.strip())})" if code.strip() else ""
             )
     return None
-
-
-def _add_shares(rows: list[AuditRow], inference: ShapeInference, source: Source, target: TargetProvider | None) -> None:
-    if not source.has_weights:
-        raise RouteError("The folder of its external weights is not known.")
-    is_profiled = target and target.runs_here and role_of(target.provider).module == role_of(Provider("cpu")).module
-    provider = target.provider if target and is_profiled else Provider("cpu")
-    request = {"feeds": convert_feeds(source.model, source.feeds), "settings": settings_of(provider), "repeats": 5}
-    with sendable(source.for_running(to_proto(inference.model)).proto) as model:
-        seconds = pool.call(role_of(provider), "profile", request | {"model": model})
-    served, total = _served(inference), sum(seconds.values())
-    for row in rows:
-        row.serving = [name for name, scatters in served.items() if row.node in scatters and name != row.node]
-        own = seconds.get(row.node, 0) + sum(seconds.get(name, 0) / len(served[name]) for name in row.serving)
-        row.share = own / total if total else 0.0
-
-
-def _served(inference: ShapeInference) -> dict[str, set[str]]:
-    """For each node that only builds an index or moves axes about for scatters, those scatters."""
-    graph = inference.model.graph
-    served = {node: {str(node.name)} for node in graph if is_scatter(node)}
-    for node in graph:
-        if node.op_type == "Transpose" and (scatter := producer_of(node.inputs[0], *SCATTER_BUILDERS)):
-            served[node] = {str(scatter.name)}
-    for node in reversed(graph):
-        readers, is_output = node.successors(), any(value.is_graph_output() for value in node.outputs)
-        is_plumbing = node.op_type in _SERVING or str(inference.dtypes.get(node.outputs[0])) in ("int64", "bool")
-        if node not in served and is_plumbing and readers and not is_output and all(each in served for each in readers):
-            served[node] = set().union(*(served[reader] for reader in readers))
-    return {str(node.name): scatters for node, scatters in served.items()}

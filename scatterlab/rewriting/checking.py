@@ -15,7 +15,7 @@ from scatterlab.graphs.altering import with_fixed_draws
 from scatterlab.graphs.draws import random_nodes
 from scatterlab.graphs.inputs import Axes, Feeds, dynamic_axes, generated
 from scatterlab.graphs.runnable import Runnable
-from scatterlab.graphs.scatters import attributes_of, combine_of, scatters_in
+from scatterlab.graphs.scatters import combine_of, scatters_in
 from scatterlab.graphs.scopes import compared_constants, subgraphs_of, to_proto
 from scatterlab.graphs.variations import resized, with_size
 from scatterlab.kernels.tolerance import Tolerance
@@ -29,12 +29,13 @@ from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import Examiner
 from scatterlab.verdicts.judge import Judgement, unjudged
 from scatterlab.verdicts.model_comparison import compare_models
-from scatterlab.verdicts.pairs import Case, Expect, Provenance, size_cases, value_cases
+from scatterlab.verdicts.pairs import Case, Expect, Provenance, shape_cases, size_cases, value_cases
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import Asked
 
 _MAX_VARIED, _MAX_DEFAULT = 4, 4096
+_QUICK_SECONDS = 0.05
 _ONLY_THE_CHANGES = "so each change was only checked on its own."
 
 
@@ -132,6 +133,10 @@ def _cases(work: Work, old: Runnable, untested: list[str]) -> list[Case]:
     own, axes = next(filter(None, examples.values()), None), dynamic_axes(old.proto)
     if own is None:
         return []
+    if work.source.shapes:
+        # A shape that the original refuses is no fault of its rewrite.
+        asked = shape_cases(own, expect, axes, work.source.shapes)
+        cases += [replace(case, provenance=Provenance.GIVEN) for case in asked]
     for symbol, ((name, axis), *_) in axes.items():
         # Convolutions and windows take only some sizes.
         size = own.feeds[name].shape[axis]
@@ -139,7 +144,7 @@ def _cases(work: Work, old: Runnable, untested: list[str]) -> list[Case]:
         forms = (feeds for other in others for feeds in with_size(own.feeds, axes, symbol, other))
         if example := Case.first_of(forms, expect):
             cases.append(Case.given(f"another size of {symbol}", example))
-        else:
+        elif not work.source.shapes:
             untested.append(f"The original model ran at no other size of {symbol}.")
     cases += size_cases(own, expect, axes, {}, nearby=False)
     cases += [] if NOT_EMPTY in work.assumptions else empty_cases(own, expect, axes)
@@ -178,10 +183,7 @@ def _generated(work: Work, given: Feeds) -> Iterator[Feeds]:
     """Integers are tried as large as the scatters allow, and then smaller."""
     model = work.source.model
     for sizing in work.sizings if dynamic_axes(model) else work.sizings[:1]:
-        inference = work.source.shapes_at(sizing)
-        indexed = (node for node in scatters_in(inference.model) if node.inputs[1] not in inference.fixed)
-        shapes = ((inference.shapes.get(node.inputs[0]), attributes_of(node).get("axis", 0)) for node in indexed)
-        room = min((shape[axis] for shape, axis in shapes if shape), default=2)
+        room = min((work.count_at(sizing, (size,)) for size in work.indexed_sizes), default=2)
         for bound in dict.fromkeys((max(room, 2), 2, 1)):
             try:
                 yield generated(model, given, sizing, bound, "normal" if bound > 1 else "below 1")
@@ -191,10 +193,14 @@ def _generated(work: Work, given: Feeds) -> Iterator[Feeds]:
 
 
 def _seconds(old: Runnable, new: Runnable) -> tuple[float, float] | None:
+    """A model that is quick runs many times, in two rounds, and a slow one only once."""
+
+    def timed(repeats: int) -> list[float]:
+        return [execute(each, Provider("cpu"), repeats=repeats).timing.run_seconds for each in (old, new)]
+
     try:
-        rounds = [
-            [execute(each, Provider("cpu"), repeats=7).timing.run_seconds for each in (old, new)] for _ in range(2)
-        ]
+        rounds = [timed(1)]
+        rounds += [timed(7), timed(7)] if max(rounds[0]) < _QUICK_SECONDS else []
     except RouteError:
         return None
     return min(each[0] for each in rounds), min(each[1] for each in rounds)

@@ -1,4 +1,4 @@
-"""Replace the scatters whose positions are fixed, each chain by the fastest nodes that give the same cells."""
+"""Replace the scatters whose positions are fixed, each chain by the cheapest nodes that give the same cells."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from scatterlab.providers.provider import Provider
 from scatterlab.providers.running import execute
 from scatterlab.rewriting.assembling import STYLES
 from scatterlab.rewriting.chains import Chain, ChainBuilder, find_chains
+from scatterlab.rewriting.costs import estimated_seconds
 from scatterlab.rewriting.positions import NotFixed
 from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
 from scatterlab.rewriting.targets import works
@@ -29,7 +30,7 @@ from scatterlab.rewriting.work import Change, Round, Work
 _MARGIN = 1.15
 #: Differences below this many seconds are noise, and the graph without a scatter then wins.
 _NOISE = 5e-6
-_GROWTH = 32
+_GROWTH, _MAX_CELLS = 32, 2**24
 _MOVERS = ("Slice", "Concat", "Gather", "Where", "Transpose", "Add", "Mul", "Max", "Min")
 
 
@@ -54,7 +55,7 @@ def _replace(changes: Round, chain: Chain) -> None:
 
     if not chain.results:
         raise NotFixed("nothing reads its values")
-    subgraph = Subgraph(changes.inference, chain.results, dict.fromkeys(chain.nodes), make, takes_index=False)
+    subgraph = Subgraph(changes.inference, chain.results, dict.fromkeys(chain.nodes), make)
     if not (examples := changes.examples_for(subgraph)):
         raise NotFixed("no inputs were found on which a replacement could be checked")
     styles: dict[bytes, str] = {}
@@ -63,37 +64,34 @@ def _replace(changes: Round, chain: Chain) -> None:
             build_nodes(ChainBuilder(chain, style).results(), set(changes.taken)).SerializeToString(), style
         )
     ways = [build_nodes(ChainBuilder(chain, style).results(), changes.taken) for style in styles.values()]
-    is_here = work.target and work.target.runs_here
-    provider = work.target.provider if work.target and is_here else Provider("cpu")
-    before, *seconds = _seconds(subgraph, ways, examples[0].feeds, provider)
-    need = _need(work, chain)
+    before, *seconds = _seconds(work, subgraph, ways, examples[0].feeds)
+    need, names = _need(work, chain), tuple(str(node.name) for node in chain.scatters)
     # An earlier way is simpler, so a later one has to be clearly faster.
     for number in sorted(range(len(ways)), key=lambda number: (seconds[number] + _NOISE) * 1.1**number):
-        times = f"{_microseconds(seconds[number])} against {_microseconds(before)} on {provider.name}"
+        times = _compared(work, seconds[number], before)
         if not need and seconds[number] > before / _MARGIN + _NOISE:
-            raise NotFixed(f"its positions are fixed, but no replacement is faster: {times}")
-        if not need and (slower := _slower_when_larger(changes, subgraph, ways[number], provider)):
+            raise NotFixed(f"its positions are fixed, but no replacement is faster. The best takes {times}")
+        if not need and (slower := _slower_when_larger(changes, subgraph, ways[number])):
             raise NotFixed(f"its positions are fixed, but the replacement is slower {slower}")
-        names, reason = (
-            tuple(str(node.name) for node in chain.scatters),
-            f"Its positions are fixed{need}. It takes {times}.",
-        )
-        if changes.plan_if_right(subgraph, examples, ways[number], Change(names, _described(ways[number]), reason)):
+        change = Change(names, _described(ways[number]), f"Its positions are fixed{need}. It takes {times}.")
+        if changes.plan_if_right(subgraph, examples, ways[number], change):
             return
     raise NotFixed("no replacement gave the same values when it was checked")
 
 
-def _slower_when_larger(changes: Round, subgraph: Subgraph, way: onnx.GraphProto, provider: Provider) -> str | None:
+def _slower_when_larger(changes: Round, subgraph: Subgraph, way: onnx.GraphProto) -> str | None:
     """A scatter copies fast and writes slowly, so what beats it on a small batch can lose on a large one."""
-    usual = changes.work.sizings[0]
+    work, usual = changes.work, changes.work.sizings[0]
     if not usual.sizes:
         return None
     batch = next(iter(usual.sizes))
     larger = Sizing(usual.sizes | {batch: usual.sizes[batch] * _GROWTH}, usual.otherwise, is_real=False)
-    for example in subgraph.examples([changes.at(larger)], 1):
-        before, after = _seconds(subgraph, [way], example.feeds, provider, repeats=3)
+    if work.source.shapes:
+        larger = work.source.sizing_for(work.source.asked_sizes[-1])
+    for example in subgraph.examples([(changes.at(larger), _MAX_CELLS)], 1):
+        before, after = _seconds(work, subgraph, [way], example.feeds)
         if after > before + _NOISE:
-            return f"at {larger}: {_microseconds(after)} against {_microseconds(before)} on {provider.name}"
+            return f"at {larger}, where it takes {_compared(work, after, before)}"
     return None
 
 
@@ -111,23 +109,30 @@ def _need(work: Work, chain: Chain) -> str:
     return ""
 
 
-def _seconds(
-    subgraph: Subgraph, ways: list[onnx.GraphProto], feeds: Feeds, provider: Provider, repeats: int = 9
-) -> list[float]:
-    """Of the original and of each way, in two rounds so that a busy moment does not fall on one alone."""
+def _seconds(work: Work, subgraph: Subgraph, ways: list[onnx.GraphProto], feeds: Feeds) -> list[float]:
+    """Of the original and of each way. Timing takes two rounds, so that a busy moment does not fall on one alone."""
     runnables = [Runnable(subgraph.old.proto, feeds), *(subgraph.with_replacement(way, feeds) for way in ways)]
+    if not work.is_timed:
+        return [estimated_seconds(each.proto, feeds) for each in runnables]
 
     def once(runnable: Runnable) -> float:
         try:
-            return execute(runnable, provider, repeats=repeats).timing.run_seconds
+            return execute(runnable, _timing_provider(work), repeats=7).timing.run_seconds
         except RouteError:
             return math.inf
 
     return list(map(min, *([once(runnable) for runnable in runnables] for _ in range(2))))
 
 
-def _microseconds(seconds: float) -> str:
-    return f"{seconds * 1e6:,.0f} µs" if math.isfinite(seconds) else "no run"
+def _timing_provider(work: Work) -> Provider:
+    return work.target.provider if work.target and work.target.runs_here else Provider("cpu")
+
+
+def _compared(work: Work, after: float, before: float) -> str:
+    if not work.is_timed:
+        return f"{after / before:.2g} times as long, by an estimate for the CPU"
+    new, old = (f"{each * 1e6:,.0f} µs" if math.isfinite(each) else "no run" for each in (after, before))
+    return f"{new} against {old} on {_timing_provider(work).name}"
 
 
 def _described(way: onnx.GraphProto) -> str:

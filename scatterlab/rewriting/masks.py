@@ -248,4 +248,4 @@ class _MaskedWrite:
                 count = room if source is self.node.inputs[2] else min(room, count)
             return (np.random.default_rng(0).permutation(size) < count).reshape(shape)
 
-        return Subgraph(inference, self.node.outputs, members, make, takes_index=False, cells=ends - {mask})
+        return Subgraph(inference, self.node.outputs, members, make, cells=ends - {mask})

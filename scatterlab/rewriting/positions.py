@@ -12,7 +12,7 @@ import onnx_ir as ir
 from scatterlab.graphs.dimensions import Shape, is_static
 from scatterlab.graphs.scatters import attributes_of
 from scatterlab.graphs.shapes import ShapeInference
-from scatterlab.rewriting.affine_indices import AffineIndex, IndexSlice, affine_index_of
+from scatterlab.rewriting.affine_indices import AffineIndex, IndexSlice, affine_index_of, columns_of, is_last_position
 
 MAX_CELLS = 2**23
 
@@ -58,24 +58,44 @@ class Positions:
 
 def positions_of(inference: ShapeInference, node: ir.Node) -> Positions:
     shape = inference.shapes.get(node.inputs[0])
-    index = affine_index_of(inference, node.inputs[1]) if node.op_type != "TensorScatter" else None
-    if index is None and (node.op_type == "TensorScatter" or node.inputs[1] not in inference.fixed):
+    if node.op_type == "TensorScatter":
         raise NotFixed("its positions come from data")
-    if index is None or shape is None or (node.op_type == "ScatterND" and not is_static(index.shape[-1:])):
+    found = None if shape is None else _index_columns(inference, node, shape)
+    if found is None and node.inputs[1] not in inference.fixed:
+        raise NotFixed("its positions come from data")
+    if found is None or shape is None:
         raise NotFixed("its positions follow from shapes in a way that cannot be shown to hold at every size")
     if node.op_type == "ScatterND":
-        depth: Any = index.shape[-1]
-        grid, batch = (*index.shape[:-1], *shape[depth:]), len(index.shape) - 1
+        depth, lead = len(found), inference.shapes[node.inputs[1]][:-1]
+        grid, batch = (*lead, *shape[depth:]), len(lead)
         axes = [*range(batch), *[None] * (len(grid) - batch)]
-        coordinates = {axis: index.column(axis).moved(grid, axes) for axis in range(depth)}
+        coordinates = {axis: column.moved(grid, axes) for axis, column in enumerate(found)}
         along = {axis: axis - depth + batch for axis in range(depth, len(shape))}
     else:
-        grid, axis = index.shape, attributes_of(node).get("axis", 0) % max(len(shape), 1)
-        coordinates, along = {axis: index}, {other: other for other in range(len(shape)) if other != axis}
+        grid, axis = found[0].shape, attributes_of(node).get("axis", 0) % max(len(shape), 1)
+        coordinates, along = {axis: found[0]}, {other: other for other in range(len(shape)) if other != axis}
     if len(coordinates) + len(along) != len(shape) or any(axis >= len(grid) for axis in along.values()):
         raise OutOfRange("its index does not fit the rank of its data")
     coordinates |= {axis: _counting(grid, position, shape[axis]) for axis, position in along.items()}
     return _sorted_axes(grid, shape, dict(sorted(coordinates.items())))
+
+
+def _index_columns(inference: ShapeInference, node: ir.Node, shape: Shape) -> list[AffineIndex] | None:
+    """The coordinates along each axis that the index addresses."""
+
+    def described(value: ir.Value | None, size: Any) -> AffineIndex | None:
+        if isinstance(size, int) or value not in inference.shapes or not is_last_position(inference, value, size):
+            return affine_index_of(inference, value)
+        return AffineIndex(inference.shapes[value], np.full([1] * len(inference.shapes[value]), -1), {})
+
+    if node.op_type != "ScatterND":
+        index = described(node.inputs[1], shape[attributes_of(node).get("axis", 0)] if shape else 0)
+        return None if index is None else [index]
+    if (index := affine_index_of(inference, node.inputs[1])) and index.shape and is_static(index.shape[-1:]):
+        return [index.column(axis) for axis in range(index.shape[-1])]
+    columns = [described(*pair) for pair in zip(columns_of(inference, node.inputs[1]), shape)]
+    fitting: Any = [each for each in columns if each and each.shape[:-1] == inference.shapes[node.inputs[1]][:-1]]
+    return [each.column(0) for each in fitting] if columns and len(fitting) == len(columns) else None
 
 
 def _counting(grid: Shape, axis: int, within: Any) -> AffineIndex:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from scatterlab.calls.rules import choice_problem
 from scatterlab.errors import ScatterError, UnsupportedError, refuse
 from scatterlab.exporters.older_forms import older_form
+from scatterlab.exporters.protobuf import build_nodes
 from scatterlab.graphs.claims import claims_of, supports_claims
 from scatterlab.graphs.dimensions import shared
 from scatterlab.graphs.downgrade import downgrade
-from scatterlab.graphs.editing import inline_functions, normalize
-from scatterlab.graphs.inputs import GUESSED_SIZES, sizings_for
+from scatterlab.graphs.editing import inline_functions, names_in, normalize, splice
 from scatterlab.graphs.protos import OPSETS, SCATTER_BUILDERS
-from scatterlab.graphs.scatters import is_scatter, scatters_in
+from scatterlab.graphs.scatters import attributes_of, is_scatter, scatters_in
 from scatterlab.graphs.scopes import to_ir, to_proto
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.graphs.upgrade import upgrade
 from scatterlab.rewriting.checking import Check, check
 from scatterlab.rewriting.fixed import replace_fixed
-from scatterlab.rewriting.invalid import problems_of
+from scatterlab.rewriting.invalid import problems_of, repair_of
 from scatterlab.rewriting.masks import replace_masked
 from scatterlab.rewriting.safe import make_safe
 from scatterlab.rewriting.sources import Source
@@ -30,10 +30,7 @@ from scatterlab.rewriting.targets import TargetProvider
 from scatterlab.rewriting.work import Change, Work
 
 _MAX_ROUNDS = 3
-#: A batch and any other dynamic axis are timed at these sizes, unless the user's inputs give others.
-_TIMED_SIZES = (2, 64)
-#: For a model that writes further along its first axis than the other guesses reach.
-_LARGE_SIZES = (96, 96)
+_NO_ORIGINAL = "The original is invalid and has no answers, so only you can say whether the repair is what was meant."
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,6 +45,15 @@ class Kept:
         return f"{self.node} ({self.operator}): {self.reason}"
 
 
+@dataclass(frozen=True)
+class Options:
+    target: TargetProvider | None
+    avoid: frozenset[str]
+    opset: int | None = None
+    repairs: bool = False
+    is_timed: bool = False
+
+
 def checked_options(avoid: Iterable[str], opset: int | None) -> frozenset[str]:
     avoided = frozenset([avoid] if isinstance(avoid, str) else avoid)
     refuse(*(choice_problem("An operator in avoid", name, list(SCATTER_BUILDERS)) for name in avoided))
@@ -56,34 +62,45 @@ def checked_options(avoid: Iterable[str], opset: int | None) -> frozenset[str]:
     return avoided
 
 
-def rewritten(
-    source: Source, target: TargetProvider | None, avoid: frozenset[str], opset: int | None = None
-) -> tuple[Work, list[Kept], Check]:
+def rewritten(source: Source, options: Options) -> tuple[Work, list[Kept], Check]:
     """Raises if a scatter that must go cannot, or if the new model fails its check."""
+    source, repairs = _repaired(source) if options.repairs else (source, [])
     try:
-        work, kept = _changed(source, target, avoid, opset, trusts_claims=False)
+        work, kept = _changed(source, options, trusts_claims=False)
     except UnsupportedError as error:
         if not claims_of(source.model):
             raise
-        if not supports_claims(source.model, source.feeds):
-            advice = (
-                "It may rely on the shapes that the model declares, if you give feeds for all inputs that fit them."
-            )
+        if not supports_claims(source.model, source.largest_shapes) or not (source.feeds or source.shapes):
+            advice = "It may rely on the shapes that the model declares, if you give feeds or shapes for all inputs."
             raise UnsupportedError(*error.problems, advice) from None
-        work, kept = _changed(source, target, avoid, opset, trusts_claims=True)
+        work, kept = _changed(source, options, trusts_claims=True)
+    work.changes[:0] = repairs
+    work.untested[:0] = [_NO_ORIGINAL] if repairs else []
     checked = check(work)
     if work.changes and checked.rows[0].verdict.is_failure:
         raise ScatterError(f"The rewritten model failed its check, so it is not returned. {checked.rows[0].detail}")
     return work, kept, checked
 
 
-def _changed(
-    source: Source, target: TargetProvider | None, avoid: frozenset[str], opset: int | None, trusts_claims: bool
-) -> tuple[Work, list[Kept]]:
-    sizings = sizings_for(source.model, source.feeds, [_TIMED_SIZES])
-    sizings += [sizing for guess in (*GUESSED_SIZES, _LARGE_SIZES) for sizing in sizings_for(source.model, {}, [guess])]
+def _repaired(source: Source) -> tuple[Source, list[Change]]:
+    """The repaired model takes the place of the original, which has no answers to compare with."""
+    model, changes = source.editable(), []
+    inline_functions(model)
+    inference, taken, new = ShapeInference(model, trusts_claims=False), names_in(model), []
+    for node in scatters_in(model):
+        if (problems := problems_of(inference, node)) and (repair := repair_of(inference, node)):
+            new.append(build_nodes({str(node.outputs[0].name): repair.result}, taken))
+            changes.append(Change((str(node.name),), f"Repaired, so that {repair.reading}.", " ".join(problems)))
+    if not changes:
+        return source, []
+    splice(model, new)
+    return replace(source, model=to_proto(model)), changes
+
+
+def _changed(source: Source, options: Options, trusts_claims: bool) -> tuple[Work, list[Kept]]:
+    avoid, opset, sizings = options.avoid, options.opset, source.sizings()
     assumptions = claims_of(source.model) if trusts_claims else []
-    work = Work(source, source.editable(), target, avoid, sizings, trusts_claims, assumptions)
+    work = Work(source, source.editable(), options.target, avoid, sizings, trusts_claims, options.is_timed, assumptions)
     _prepare(work, opset)
     replace_fixed(work)
     replace_masked(work)
@@ -106,14 +123,25 @@ def _prepare(work: Work, opset: int | None) -> None:
         reason = "A scatter's sizes are known only where it is used."
         work.changes.append(Change((), "Its functions were inlined.", reason))
     normalize(work.model)
-    inference, current = ShapeInference(work.model, trusts_claims=work.trusts_claims), work.opset
-    refuse(*(f"node {node.name}: {each}" for node in scatters_in(work.model) for each in problems_of(inference, node)))
+    inference, current = work.inference, work.opset
+    refuse(*(each for node in scatters_in(work.model) for each in _refusals(inference, node)))
     _drop_unproven_sizes(inference)
+    indexed = (node for node in scatters_in(work.model) if node.inputs[1] not in inference.fixed)
+    shapes = ((inference.shapes.get(node.inputs[0]), attributes_of(node).get("axis", 0)) for node in indexed)
+    work.indexed_sizes = [shape[axis] for shape, axis in shapes if shape and -len(shape) <= axis < len(shape)]
     if (opset or 0) > current or (current < OPSETS[0] and scatters_in(work.model)):
         work.model = to_ir(upgrade(to_proto(work.model), opset or OPSETS[0]), work.source.folder)
+        normalize(work.model)
+        work.forget_shapes()
         reason = "That was asked for." if opset else "Scatter is deprecated, and ScatterElements arrived then."
         work.changes.append(Change((), f"It was moved from opset {current} to {opset or OPSETS[0]}.", reason))
-    normalize(work.model)
+
+
+def _refusals(inference: ShapeInference, node: ir.Node) -> list[str]:
+    problems = [f"node {node.name}: {each}" for each in problems_of(inference, node)]
+    if problems and (repair := repair_of(inference, node)):
+        problems.append(f"With --repair, or repair=True, it is rewritten so that {repair.reading}.")
+    return problems
 
 
 def _drop_unproven_sizes(inference: ShapeInference) -> None:
@@ -138,6 +166,7 @@ def _make_safe(work: Work) -> None:
 def _move_down(work: Work, opset: int) -> None:
     before, current, scatters = to_proto(work.model), work.opset, scatters_in(work.model)
     downgrade(work.model, opset, older_form, trusts_claims=work.trusts_claims)
+    work.forget_shapes()
     work.changes.append(Change((), f"It was moved from opset {current} to {opset}.", "That was asked for."))
     if lowered := tuple(sorted(str(node.name) for node in scatters if node.graph is None)):
         what = "Replaced by a sort, a loop and a scatter that only replaces."

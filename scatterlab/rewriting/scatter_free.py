@@ -3,47 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from scatterlab.exporters.graph import INT64, Graph
+from scatterlab.exporters.graph import INT64, Graph, is_known
 from scatterlab.exporters.lowerings.sorting import combined_writes, ends_of_runs, sorting_order
-from scatterlab.exporters.lowerings.targets import Target, flat_offsets
+from scatterlab.exporters.lowerings.targets import Placed, Target, flat_offsets
 from scatterlab.exporters.scatter_nodes import input_for, target_of
-from scatterlab.exporters.values import Value
+from scatterlab.exporters.values import Size, Sizes, Value
 from scatterlab.graphs.scatters import attributes_of, combine_of
 from scatterlab.graphs.scopes import producer_of
 from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.rewriting.dense import by_comparing
+from scatterlab.rewriting.layouts import Layout, permutation_of
 
 #: Takes the data, an index, the updates, the axis that the index addresses, and how writes combine.
 Method = Callable[[Graph, Value, Value, Value, int, str], Value]
 
 
-def without_scatter(graph: Graph, node: ir.Node, inputs: list[Value], form: str, method: Method) -> Value:
-    """`form` is "rows" if whole rows are written, "along" if only one axis is addressed, and otherwise "cells"."""
-    data, indices, updates = inputs
-    combine, target = combine_of(node), target_of(graph, node, data, indices, updates)
-    why = "Gives the data one axis for all that the index addresses."
-    if node.op_type == "ScatterND":
-        depth, batch = len(target.addressed), indices.ndim - 1
-        rows = flat_offsets(graph, data.shape[:depth], Target(updates.shape[:batch], target.axes[:depth])).indices
-        width = graph.product(data.shape[depth:], "width")
-        table = graph.reshape(data, (graph.product(data.shape[:depth], "rows"), width), "table", why)
-        written = graph.reshape(updates, (rows.shape[0], width), "written_rows", why)
-        result = method(graph, table, rows, written, 0, combine)
-    elif form == "cells":
-        route = flat_offsets(graph, data.shape, target)
-        result = method(graph, route.prepare(data), route.indices, route.arrange(updates), 0, combine)
-    else:
-        axis = attributes_of(node).get("axis", 0) % data.ndim
-        if form == "rows":
-            why = "The index is the same along every other axis, so one line of it is enough."
-            first = tuple(size if each == axis else 1 for each, size in enumerate(indices.shape))
-            indices = graph.flatten(graph.corner(indices, first, "line", why), "rows", why)
-        shape = tuple(updates.shape[axis] if each == axis else size for each, size in enumerate(data.shape))
-        result = method(graph, data, indices, graph.assume(updates, shape), axis, combine)
-    return graph.reshape(result, data.shape, "restored", "Gives the result the data's shape again.")
+def without_scatter(graph: Graph, inference: ShapeInference, layout: Layout, method: Method) -> Value:
+    """The data gets one axis for the layout's span, and the updates one for the writes to it."""
+    data, updates = (input_for(graph, inference, value) for value in (layout.data, layout.node.inputs[2]))
+    span, order, writes = layout.span, layout.order, layout.write_axes(updates.ndim)
+    before, after = data.shape[: span.start], data.shape[span.stop :]
+    target = _writes_to_span(graph, inference, layout, updates, (*before, *after))
+    index = flat_offsets(graph, data.shape[span], target).indices
+    why = "Gives the data one axis for all that the index addresses, and the updates one for all writes."
+    table = graph.reshape(data, (*before, graph.product(data.shape[span], "cells"), *after), "table", why)
+    outside: Any = [layout.along[axis] for axis in order]
+    moved = graph.transpose(updates, [*outside[: span.start], *writes, *outside[span.stop :]], "ordered", why)
+    written = graph.reshape(moved, (*before, index.shape[0], *after), "written_rows", why)
+    result = method(graph, table, index, written, span.start, combine_of(layout.node))
+    result = graph.reshape(
+        graph.assume(result, table.shape), data.shape, "restored", "Gives it the data's shape again."
+    )
+    if not layout.transposes:
+        return result
+    first, second = (permutation_of(each, data.ndim) for each in layout.transposes)
+    return graph.transpose(result, [first[axis] for axis in second], "transposed", "Stands for two Transposes.")
+
+
+def _writes_to_span(graph: Graph, inference: ShapeInference, layout: Layout, updates: Value, outside: Sizes) -> Target:
+    """`outside` has the data's sizes before and after the span."""
+    node, writes, why = layout.node, layout.write_axes(updates.ndim), "Keeps the axes along which writes differ."
+    whole = target_of(graph, node, *(input_for(graph, inference, value) for value in node.inputs))
+    rank = len(inference.shapes[node.inputs[1]]) - (node.op_type == "ScatterND")
+    factor: Size = 1
+    if layout.columns and not is_known(outside):
+        # An index that was expanded to no entries may hold anything, so all of it is then cut off.
+        cells = graph.vector([graph.product(outside, "slices")], "slices")
+        factor = graph.smaller(cells, graph.integers([1], "one"), "has_writes", "Is 0 if nothing is written.")
+
+    def entry_for(axis: int) -> Placed | int:
+        if (along := layout.along[axis]) is not None:
+            return writes.index(along)
+        if not layout.columns:
+            plain: Any = whole.axes[axis]
+            return Placed(plain.value, sum(each < plain.end for each in writes))
+        column = layout.columns[axis]
+        value = input_for(graph, inference, column.value)
+        grid_axes = range(rank + column.is_in_tuples - value.ndim, rank + column.is_in_tuples)
+        spare = [place for place, each in enumerate(grid_axes) if each >= rank or each not in writes]
+        value = graph.squeeze(value, spare, "coordinates", why)
+        if factor != 1:
+            value = value if value.ndim or not writes else graph.flatten(value, "coordinates", why)
+            sizes = tuple(graph.product([size, factor], "used") for size in value.shape)
+            value = graph.corner(value, sizes, "used_coordinates", why) if sizes else value
+        return Placed(value, sum(each < rank for each in writes))
+
+    grid = tuple(graph.product([updates.shape[axis], factor], "writes") for axis in writes)
+    return Target(grid, tuple(map(entry_for, layout.order[layout.span])))
+
+
+def by_comparing_lines(graph: Graph, inference: ShapeInference, node: ir.Node) -> Value:
+    """For a ScatterElements whose other axes are whole: each line of cells is compared only with its own writes."""
+    data, index, updates = (input_for(graph, inference, value) for value in node.inputs if value is not None)
+    axis = attributes_of(node).get("axis", 0) % data.ndim
+    shape = tuple(updates.shape[axis] if each == axis else size for each, size in enumerate(data.shape))
+    return by_comparing(graph, data, index, graph.assume(updates, shape), axis, combine_of(node))
 
 
 def by_inverse(graph: Graph, inference: ShapeInference, node: ir.Node, updates: Value) -> Value | None:

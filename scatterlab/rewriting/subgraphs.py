@@ -30,8 +30,19 @@ from scatterlab.verdicts.verdict import Verdict
 #: Makes the array for an input, from the shapes at one set of sizes and a bound for integers.
 Make = Callable[[ShapeInference, ir.Value, int], np.ndarray]
 
-_MAX_EMBEDDED, _MAX_ELEMENTS = 2**22, 2**26
-_INDEX_ARITHMETIC = ("Slice", "Range", "Unsqueeze", "Squeeze", "Reshape", "Concat", "Add", "Cast", "Transpose")
+_MAX_EMBEDDED = 2**22
+_INDEX_ARITHMETIC = (
+    "Identity",
+    "Slice",
+    "Range",
+    "Unsqueeze",
+    "Squeeze",
+    "Reshape",
+    "Concat",
+    "Add",
+    "Cast",
+    "Transpose",
+)
 
 
 class Subgraph:
@@ -44,10 +55,10 @@ class Subgraph:
         members: Collection[ir.Node],
         make: Make,
         *,
-        takes_index: bool,
+        ends: Collection[ir.Value | None] = (),
         cells: Collection[ir.Value | None] | None = None,
     ) -> None:
-        """`members` are the nodes that are replaced. With `takes_index`, their index is an input like their data.
+        """`members` are the nodes that are replaced. The arithmetic of their index is taken too, back to the `ends`.
 
         `cells` are the values that are moved or combined, as opposed to those that say where.
         """
@@ -56,7 +67,7 @@ class Subgraph:
         self._cells = {value for node in members for value in cell_inputs(node)} if cells is None else cells
 
         def belongs(node: ir.Node) -> bool:
-            return node in members or (not takes_index and self._follows_from_the_rest(node))
+            return node in members or (self._follows_from_the_rest(node) and not any(v in ends for v in node.outputs))
 
         model, self._inputs = cut_out(inference.model, results, belongs, lambda v: inference.constant(v, _MAX_EMBEDDED))
         self._is_typed = all(value in inference.shapes and value in inference.dtypes for value in self._inputs)
@@ -73,14 +84,15 @@ class Subgraph:
         dtypes = (self._inference.dtypes.get(value) for value in (*node.inputs, *node.outputs) if value is not None)
         return node.op_type in _INDEX_ARITHMETIC and all(dtype == np.int64 for dtype in dtypes)
 
-    def examples(self, sizings: Iterable[ShapeInference], count: int) -> list[Example]:
-        """Inputs at each of so many sets of sizes at which the original nodes run."""
-        found: list[Example] = []
-        for sized in sizings if self._is_typed else ():
-            if all(math.prod(sized.shapes.get(value, [math.inf])) <= _MAX_ELEMENTS for value in self._inputs):
+    def examples(self, sizings: Iterable[tuple[ShapeInference, int]], count: int) -> list[Example]:
+        """Inputs at so many sets of sizes at which the original nodes run. Each set has a limit on an array's cells."""
+        found, tried = list[Example](), set[Any]()
+        for sized, limit in sizings if self._is_typed else ():
+            shapes = tuple(sized.shapes.get(value, (math.inf,)) for value in self._inputs)
+            if shapes not in tried and all(math.prod(shape) <= limit for shape in shapes):
                 forms = ({str(v.name): self._make(sized, v, bound) for v in self._inputs} for bound in (1000, 2))
-                example = Case.first_of(forms, self._expect)
-                found += [example] if example else []
+                found += filter(None, [Case.first_of(forms, self._expect)])
+                tried.add(shapes)
             if len(found) >= count:
                 break
         return found

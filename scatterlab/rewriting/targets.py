@@ -14,11 +14,13 @@ from scatterlab.errors import ScatterError
 from scatterlab.exporters.exported import Exported, Request
 from scatterlab.exporters.own import lower
 from scatterlab.graphs.protos import OPSETS, SCATTER_BUILDERS, ir_version_for
+from scatterlab.graphs.runnable import Runnable
 from scatterlab.providers.discovery import status_of
 from scatterlab.providers.forecasts import TARGETS, Forecast, Outcome, Scatter, forecast
 from scatterlab.providers.provider import Provider, as_provider, runtime_of
 from scatterlab.verdicts.attempts import attempt
 from scatterlab.verdicts.examiner import CallExaminer
+from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import PASSES, Verdict
 
 #: What data may bring, along an axis of two entries, and some runtimes do not expect.
@@ -27,7 +29,7 @@ _HARDER_INDICES = {"a negative index": (-1, 0), "more writes than the axis has e
 
 @dataclass(frozen=True)
 class TrialRun:
-    """What a target did with a small node of the same kind. It has the members that a Forecast has too."""
+    """What a target did with a node. It has the members that a Forecast has too."""
 
     target: str
     outcome: Outcome
@@ -99,7 +101,20 @@ def _tried(provider: Provider, scatter: Scatter, entries: tuple[int, ...]) -> Tr
     if scatter.reduction == "none":
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("reduction", "none"))
     examiner.remembered(route.request, lambda: Exported(model, call.arrays, request=route.request))
-    row = attempt(examiner, route)
+    return _outcome(attempt(examiner, route), provider)
+
+
+def tried_as_it_is(provider: Provider, node: Runnable, call: Call) -> TrialRun:
+    """`node` is a model of one scatter, and `call` is that scatter on the model's feeds."""
+    examiner = CallExaminer(call)
+    route = examiner.route(examiner.first_exporter, node.opset, provider)
+    examiner.remembered(route.request, lambda: Exported(node.proto, node.feeds, request=route.request))
+    return _outcome(attempt(examiner, route), provider)
+
+
+def _outcome(row: Row, provider: Provider) -> TrialRun:
+    if row.verdict in (Verdict.UNJUDGED, Verdict.UNAVAILABLE, Verdict.INVALID):
+        return TrialRun(provider.name, "unknown", row.detail.partition("\n")[0])
     if row.verdict in PASSES:
         return TrialRun(provider.name, "runs", "")
     if row.verdict == Verdict.WRONG:

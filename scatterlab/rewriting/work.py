@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import onnx
 import onnx_ir as ir
 
+from scatterlab.graphs.dimensions import Shape, Size, evaluated
 from scatterlab.graphs.editing import names_in, splice
 from scatterlab.graphs.inputs import Sizing, dynamic_axes
+from scatterlab.graphs.scatters import scatters_in
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.programs.program import Example
+from scatterlab.rewriting.sizes import KnownSizes, known_sizes
 from scatterlab.rewriting.sources import Source
 from scatterlab.rewriting.subgraphs import Subgraph
 from scatterlab.rewriting.targets import TargetProvider
 
 _SIZES_CHECKED = 3
+#: The cells of an array in a change's own check: at sizes that were guessed, and at most.
+_SMALL, _LARGE = 2**20, 2**26
 NOT_EMPTY = "No dynamic axis has size 0."
 
 
@@ -29,8 +37,11 @@ class Change:
     reason: str
 
     def __repr__(self) -> str:
-        listed = ", ".join(self.nodes[:4]) + (f" and {len(self.nodes) - 4} more" if len(self.nodes) > 4 else "")
-        return f"{listed or 'The model'}: {self.what} {self.reason}"
+        return f"{listed(self.nodes) or 'The model'}: {self.what} {self.reason}"
+
+
+def listed(nodes: Sequence[str]) -> str:
+    return ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
 
 
 @dataclass
@@ -39,10 +50,12 @@ class Work:
     model: ir.Model
     target: TargetProvider | None
     avoid: frozenset[str]
-    #: The sizes at which changes are timed and checked.
+    #: The sizes at which changes are weighed and checked.
     sizings: list[Sizing]
     #: Whether it relies on what the model only claims of its shapes.
     trusts_claims: bool = False
+    #: Whether forms are chosen by timing them, and not by an estimate.
+    is_timed: bool = False
     #: What must hold of the inputs for the changes to be right.
     assumptions: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
@@ -52,6 +65,25 @@ class Work:
     untested: list[str] = field(default_factory=list)
     #: The scatters that went without such a check, each with a model that still has it.
     unchecked: dict[str, onnx.ModelProto] = field(default_factory=dict)
+    #: The sizes of the axes that the original's scatters index by data. Made-up integers stay below them.
+    indexed_sizes: list[Size] = field(default_factory=list)
+
+    @cached_property
+    def inference(self) -> ShapeInference:
+        """Whoever changes the model calls `forget_shapes`."""
+        return ShapeInference(self.model, trusts_claims=self.trusts_claims)
+
+    def count_at(self, sizing: Sizing, shape: Shape) -> int:
+        numbers = self.symbols_at(sizing)
+        return math.prod(evaluated(size, lambda symbol: numbers.get(symbol, sizing.otherwise)) for size in shape)
+
+    def symbols_at(self, sizing: Sizing) -> dict[str, int]:
+        """An axis that only shares its name with another has a symbol of its own, which says where it is."""
+        axes = dynamic_axes(self.source.model)
+        return sizing.sizes | {f"{name}[{axis}]": sizing.sizes[each] for each in axes for name, axis in axes[each]}
+
+    def forget_shapes(self) -> None:
+        vars(self).pop("inference", None)
 
     @property
     def opset(self) -> int:
@@ -63,26 +95,39 @@ class Round:
 
     def __init__(self, work: Work) -> None:
         self.work, self.taken = work, names_in(work.model)
-        self.inference = ShapeInference(work.model, trusts_claims=work.trusts_claims)
-        self._sized: dict[Sizing, ShapeInference] = {}
+        self.inference = work.inference
+        self._sized: dict[tuple[Sizing, bool], ShapeInference] = {}
         self._planned: list[onnx.GraphProto] = []
 
-    def at(self, sizing: Sizing) -> ShapeInference:
-        """With a number for each symbolic dimension."""
-        if sizing not in self._sized:
-            self._sized[sizing] = ShapeInference(self.work.model, sizing.sizes, sizing.otherwise)
-        return self._sized[sizing]
+    @cached_property
+    def known(self) -> KnownSizes:
+        values = [value for node in scatters_in(self.work.model) for value in node.inputs]
+        return known_sizes(self.work.source, self.inference, values)
 
-    def examples_for(self, subgraph: Subgraph) -> list[Example]:
-        count = _SIZES_CHECKED if dynamic_axes(self.work.source.model) else 1
-        return subgraph.examples(map(self.at, self.work.sizings), count)
+    def at(self, sizing: Sizing, *, anew: bool = False) -> ShapeInference:
+        """With a number for each symbolic dimension. Inferring `anew` is slow, but finds sizes that fit together."""
+        if (sizing, anew) not in self._sized:
+            self._sized[sizing, anew] = (
+                ShapeInference(self.work.model, sizing.sizes, sizing.otherwise)
+                if anew
+                else self.inference.substituted(self.work.symbols_at(sizing), sizing.otherwise)
+            )
+        return self._sized[sizing, anew]
+
+    def examples_for(self, subgraph: Subgraph, count: int = _SIZES_CHECKED) -> list[Example]:
+        count = count if dynamic_axes(self.work.source.model) else 1
+        for anew, limit in ((False, _SMALL), (False, _LARGE), (True, _LARGE)):
+            sized = ((self.at(each, anew=anew), _LARGE if each.is_real else limit) for each in self.work.sizings)
+            if examples := subgraph.examples(sized, count):
+                break
+        return examples
 
     def plan_if_right(self, subgraph: Subgraph, examples: list[Example], new: onnx.GraphProto, change: Change) -> bool:
         if not examples or not (judgement := subgraph.check(new, examples)).is_right:
             return False
         if NOT_EMPTY not in self.work.assumptions and not subgraph.is_right_when_empty(new, examples[0]):
-            # Only the user's own inputs can show that sizes of 0 are not what the model is for.
-            if not (self.work.source.feeds and all(array.size for array in self.work.source.feeds.values())):
+            # Only the user's own inputs or shapes can show that sizes of 0 are not what the model is for.
+            if not self.work.source.is_never_empty:
                 return False
             self.work.assumptions.append(NOT_EMPTY)
         self._planned.append(new)
@@ -94,4 +139,5 @@ class Round:
         """Make the changes, and say whether there were any."""
         if self._planned:
             splice(self.work.model, self._planned)
+            self.work.forget_shapes()
         return bool(self._planned)

@@ -16,6 +16,7 @@ from scatterlab.widgets.background import Job
 from scatterlab.widgets.pane import Pane, checked
 
 _TARGETS = (None, "cpu", "openvino", *(name for name in TARGETS if name != "cpu"))
+_OPERATORS = ("ScatterND", "ScatterElements", "TensorScatter")
 _MAX_LISTED = 200
 
 
@@ -23,12 +24,14 @@ class AuditPane(Pane):
     """An ONNX model's audit, and its rewrite for a target. For any other subject, it shows nothing."""
 
     _esm = bundle("audit.js")
-    _inputs = ("subject", "step", "target", "avoids_all")
+    _inputs = ("subject", "step", "target", "avoid", "avoids_all")
 
     #: Which of a script's steps is open.
     step = traitlets.Int(0, min=0)
     target = traitlets.Unicode(None, allow_none=True)
-    #: Whether the rewrite must leave no scatter at all.
+    #: The scatter operators that must go.
+    avoid = traitlets.List(traitlets.Unicode())
+    #: Whether the rewrite must leave no scatter at all, whatever `avoid` holds.
     avoids_all = traitlets.Bool(False)
     #: What `sl.rewrite` gave for the present model and settings, and the same as a Program. None until it is asked for.
     rewrite: Any = traitlets.Any(None, read_only=True)
@@ -38,11 +41,19 @@ class AuditPane(Pane):
     def _check_target(self, proposal: Any) -> Any:
         return checked("target", proposal.value, _TARGETS)
 
+    @traitlets.validate("avoid")
+    def _check_avoid(self, proposal: Any) -> Any:
+        return [checked("An operator in avoid", name, list(SCATTER_BUILDERS)) for name in proposal.value]
+
+    @property
+    def _avoided(self) -> list[str]:
+        return list(SCATTER_BUILDERS if self.avoids_all else self.avoid)
+
     def _prepare(self) -> None:
         self._auditing = self._background(lambda message: self._show(error=message))
         self._rewriting = self._background(lambda message: self._show(busy=False, error=message))
         self._model: Any = None
-        self._shown = {"targets": _TARGETS}
+        self._shown = {"targets": _TARGETS, "operators": _OPERATORS}
 
     def _refresh(self) -> None:
         examiner = examiner_for(self.subject, self.step)
@@ -51,19 +62,24 @@ class AuditPane(Pane):
             return
         self._on_stop()
         self._adopt(None, None)
-        self._show(shown=self._model is not None, target=self.target, avoidsAll=self.avoids_all, audit=None, error=None)
+        self._show(shown=self._model is not None, target=self.target, avoided=self._avoided, audit=None, error=None)
         self._auditing.cancel()
         if self._model is not None:
             model, target = self._model, self.target
             self._auditing.start(lambda job: job.publish(self._show, audit=_audited(model, target)))
 
     def _on_setting(self, name: str, value: Any) -> None:
-        setattr(self, checked("setting", name, ("target", "avoids_all")), value)
+        setattr(self, checked("setting", name, ("target",)), value)
+
+    def _on_avoid(self, operator: str, is_avoided: bool) -> None:
+        others = [each for each in self._avoided if each != operator]
+        with self.hold_trait_notifications():
+            self.avoids_all, self.avoid = False, [*others, operator] if is_avoided else others
 
     def _on_rewrite(self) -> None:
         from scatterlab.api.rewriting import rewrite
 
-        model, target, avoid = self._model, self.target, list(SCATTER_BUILDERS) if self.avoids_all else []
+        model, target, avoid = self._model, self.target, self._avoided
 
         def work(job: Job) -> None:
             new = rewrite(model, target, avoid)
@@ -80,8 +96,8 @@ class AuditPane(Pane):
         described = new and {
             "conclusion": new.report.conclusion,
             "sentences": [new.report.summary, new.summary, *new.report.notes],
-            "changes": list(map(repr, new.changes[:_MAX_LISTED])),
-            "kept": list(map(repr, new.kept[:_MAX_LISTED])),
+            "changes": [f"{nodes}: {what} {why}" for nodes, what, why in new._alike()[:_MAX_LISTED]],
+            "keptOperators": sorted({each.operator for each in new.kept}),
         }
         self._show(rewrite=described, busy=False)
         self.set_trait("rewrite", new)
@@ -94,15 +110,18 @@ class AuditPane(Pane):
 
 
 def _audited(model: Any, target: str | None) -> dict[str, Any]:
-    from scatterlab.rewriting.audit import audit
+    from scatterlab.rewriting.audit import HEADER, audit
+    from scatterlab.rewriting.work import listed
 
     found = audit(model, target)
-    rows = [
-        {
-            "cells": ["" if cell is None else cell for cell in row._cells()],
-            "risks": row.risks,
-            "remarks": row._remarks(),
-        }
-        for row in found.rows[:_MAX_LISTED]
+    rows = [{"cells": [cell or "" for cell in cells], "remarks": remarks} for cells, remarks in found._alike()]
+    findings = [
+        {"severity": each.severity, "text": each.text, "nodes": listed(each.nodes), "command": each.command}
+        for each in found.findings[:_MAX_LISTED]
     ]
-    return {"summary": found.summary, "rows": rows}
+    return {
+        "summary": found.summary,
+        "findings": findings,
+        "headings": [*HEADER, "remarks"],
+        "rows": rows[:_MAX_LISTED],
+    }

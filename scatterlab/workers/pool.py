@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scatterlab.errors import RouteError, ScatterError
+from scatterlab.janitor import dismiss_janitor
 from scatterlab.resource_limits import limits
 from scatterlab.workers.cancellation import Cancelled, check_cancelled
-from scatterlab.workers.janitor import dismiss_janitor
 from scatterlab.workers.waiting import OutOfTime, budget
 from scatterlab.workers.worker import Role, Worker
 

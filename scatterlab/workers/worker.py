@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from scatterlab.errors import CrashError, RouteError, TimeLimitError, UnavailableError
+from scatterlab.janitor import tell_janitor
 from scatterlab.resource_limits import describe_bytes, limits
 from scatterlab.workers.cancellation import check_cancelled
 from scatterlab.workers.channel import GREETING, LOG_NAME, Channel, Request
-from scatterlab.workers.janitor import tell_janitor
 from scatterlab.workers.serve import BORROWED_PATH, value_of
 from scatterlab.workers.waiting import OutOfTime, budget, not_counted
 

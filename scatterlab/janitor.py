@@ -1,11 +1,13 @@
-"""Clean up after a process that was killed before it could stop its workers.
+"""Clean up after a process that was killed before it could stop its workers, or finish a file.
 
 That process runs this file, and tells it of each worker that starts or stops. When the pipe closes, it kills those that
-are left, with whatever their scripts started, and deletes their folders. It imports only the standard library.
+are left, with whatever their scripts started, and deletes their folders and any draft. It imports only the standard
+library.
 """
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import os
@@ -14,6 +16,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 
 #: Stands for the process of a folder that no worker owns.
 NO_PROCESS = 0
@@ -36,6 +39,16 @@ def tell_janitor(folder: str, process: int | None) -> None:
         pipe.write(json.dumps([folder, process]).encode() + b"\n")
 
 
+@contextlib.contextmanager
+def deleted_if_killed(path: os.PathLike[str]) -> Iterator[None]:
+    tell_janitor(os.fspath(path), NO_PROCESS)
+    try:
+        yield
+    finally:
+        tell_janitor(os.fspath(path), None)
+
+
+@atexit.register
 def dismiss_janitor() -> None:
     if janitor := _janitors.pop(os.getpid(), None):
         with contextlib.suppress(subprocess.TimeoutExpired, OSError):
@@ -52,6 +65,8 @@ def _main() -> None:
                 with contextlib.suppress(OSError):
                     os.killpg(process, signal.SIGKILL)
             shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(folder)
 
 
 if __name__ == "__main__":

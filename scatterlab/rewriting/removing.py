@@ -1,0 +1,168 @@
+"""Choose how a scatter whose positions come from data is to be done with no scatter at all, and say what that costs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from scatterlab.dtypes import is_float, is_half
+from scatterlab.errors import ScatterError
+from scatterlab.exporters.graph import Graph
+from scatterlab.exporters.protobuf import build_nodes
+from scatterlab.exporters.scatter_nodes import input_for, tuple_length
+from scatterlab.exporters.values import Value
+from scatterlab.graphs.dimensions import Shape, is_static
+from scatterlab.graphs.inputs import random_array
+from scatterlab.graphs.scatters import attributes_of, combine_of
+from scatterlab.graphs.shapes import ShapeInference
+from scatterlab.resource_limits import describe_bytes
+from scatterlab.rewriting.dense import by_comparing
+from scatterlab.rewriting.layouts import Layout, compact_layout, plain_layout
+from scatterlab.rewriting.scatter_free import by_comparing_lines, by_inverse, by_sorting, without_scatter
+from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
+from scatterlab.rewriting.work import Change, Round, Work
+
+_MAX_COMPARISONS = 2**28
+#: With so few writes, or so few cells, comparing each with each is quicker than sorting them.
+_FEW = 16
+#: The providers whose TopK takes any count. TensorRT's stops at 3,840, and others lack it.
+_SORTING = ("cpu", "cuda", "openvino", "reference")
+
+
+def remove_scatter(changes: Round, node: ir.Node, reason: str) -> bool:
+    """Plan the best form that passes its check, and say whether there was one."""
+    inference = changes.inference
+    if _can_sort(changes.work) and _inverted(changes, node, reason):
+        return True
+    compact, plain = compact_layout(inference, node), plain_layout(inference, node)
+    for layout in [plain] if compact == plain else [compact, plain]:
+        subgraph = subgraph_of(inference, node, layout)
+        for result, what in _forms(changes, layout):
+            new, change = (
+                build_nodes({str(layout.result.name): result}, changes.taken),
+                Change((str(node.name),), what, reason),
+            )
+            if changes.plan_if_right(subgraph, changes.examples_for(subgraph), new, change):
+                return True
+    return False
+
+
+def _can_sort(work: Work) -> bool:
+    return work.target is None or work.target.provider.name in _SORTING
+
+
+def _inverted(changes: Round, node: ir.Node, reason: str) -> bool:
+    """Plan a Gather in place of a scatter by a permutation, and say whether that was possible."""
+    inference, graph = changes.inference, Graph(changes.work.opset)
+    if (result := by_inverse(graph, inference, node, input_for(graph, inference, node.inputs[2]))) is None:
+        return False
+    # The check needs a real permutation, so the nodes that make it are part of what is checked.
+    members: list[Any] = [node]
+    while members[-1].op_type != "TopK":
+        members.append(members[-1].inputs[1 if members[-1] is node else 0].producer())
+
+    def make(sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
+        return random_array(str(value.name), sized.shapes[value], sized.dtypes[value], bound)
+
+    subgraph = Subgraph(inference, node.outputs, members, make, cells=node.inputs[2:])
+    new = build_nodes({str(node.outputs[0].name): result}, changes.taken)
+    change = Change((str(node.name),), "Replaced by a Gather, by the inverse of its permutation.", reason)
+    return changes.plan_if_right(subgraph, changes.examples_for(subgraph), new, change)
+
+
+def _forms(changes: Round, layout: Layout) -> Iterator[tuple[Value, str]]:
+    """The best first."""
+    inference, node, graph = changes.inference, layout.node, Graph(changes.work.opset)
+    can_sort, combine, grid = _can_sort(changes.work), combine_of(node), inference.shapes[node.inputs[2]]
+    cells, writes = layout.compared(inference.shapes)
+    # Whole rows are replaced by a lookup and added by a matrix product. Anything else compares cell by cell.
+    comparisons = (*cells, *(writes if combine in ("replace", "add") else grid))
+    sides, build = (cells, writes), functools.partial(without_scatter, graph, inference, layout, by_comparing)
+    if (axis := _axis_of_lines(layout)) is not None:
+        length = inference.shapes[node.inputs[0]][axis]
+        sides, comparisons = ((length,), (grid[axis],)), (length, *grid)
+        build = functools.partial(by_comparing_lines, graph, inference, node)
+    # ONNX Runtime reduces integers by way of floats, which lose digits.
+    is_exact = combine == "replace" or is_float(inference.dtypes[node.inputs[0]])
+    is_few = any(is_static(side) and math.prod(side) <= _FEW for side in sides)
+    made = f"where the scatter made {changes.known.count(grid):,} writes{changes.known.basis((*cells, *grid))}"
+    if not can_sort or (is_exact and is_few):
+        count = changes.known.count(comparisons)
+        cost = f"{count:,} comparisons and about {describe_bytes(9 * count)} in each run, {made}"
+        if _keep_affordable_sizings(changes, comparisons):
+            yield build(), f"Replaced by comparisons, at a cost of {cost}."
+        elif not can_sort:
+            limit = f"That is past the limit of {_MAX_COMPARISONS:,} comparisons."
+            raise ScatterError(
+                f"Without any scatter, node {node.name} would take {cost}. {limit}{_other(changes.work)}"
+            )
+    if can_sort:
+        count = changes.known.count(cells) + changes.known.count(writes)
+        yield without_scatter(graph, inference, layout, by_sorting), f"Replaced by sorting {count:,} positions, {made}."
+
+
+def _axis_of_lines(layout: Layout) -> int | None:
+    """For a ScatterElements in which each line of cells along one axis has indices of its own."""
+    addressed = [axis for axis in range(len(layout.along)) if axis not in layout.whole]
+    is_elements = layout.node.op_type != "ScatterND" and not layout.transposes
+    return addressed[0] if is_elements and len(addressed) == 1 and len(layout.order[layout.span]) > 1 else None
+
+
+def _keep_affordable_sizings(changes: Round, comparisons: Shape) -> bool:
+    """No check is to run at sizes where the cost is absurd. False if it is so at the real sizes, or at all."""
+    work, known = changes.work, changes.known
+    affordable = [each for each in work.sizings if work.count_at(each, comparisons) <= _MAX_COMPARISONS]
+    if not affordable or (not known.is_guess(comparisons) and known.count(comparisons) > _MAX_COMPARISONS):
+        return False
+    work.sizings = affordable
+    return True
+
+
+def _other(work: Work) -> str:
+    allowed = [operator for operator in ("ScatterElements", "ScatterND") if operator not in work.avoid]
+    place = work.target.provider.name if work.target else "cpu"
+    return f" {allowed[0]} would not be safe for it on {place}, though it may be on another target." if allowed else ""
+
+
+def subgraph_of(inference: ShapeInference, node: ir.Node, layout: Layout | None = None) -> Subgraph:
+    """The scatter alone or, with a layout, from its data, its coordinates and its updates to its result."""
+    if layout is None or not (layout.columns or layout.transposes):
+        return Subgraph(inference, node.outputs, [node], functools.partial(_input, node, {}), ends=node.inputs)
+    axes = {column.value: axis for axis, column in layout.columns.items()}
+    cells = [layout.data, node.inputs[2]]
+    members, make = [node, *layout.transposes], functools.partial(_input, node, axes)
+    return Subgraph(inference, [layout.result], members, make, ends=[*cells, *(axes or node.inputs[1:])], cells=cells)
+
+
+def _input(node: ir.Node, axes: dict[ir.Value, int], sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
+    """Random values with a few extremes. An index is valid, and has negative entries and, by chance, duplicates.
+
+    `axes` has the values that hold coordinates, each with the data's axis that it addresses.
+    """
+    data, shape, dtype = sized.shapes[node.inputs[0]], sized.shapes[value], sized.dtypes[value]
+    sizes = (
+        data[axes.get(value, attributes_of(node).get("axis", -2 if node.op_type == "TensorScatter" else 0))]
+        if data
+        else 1
+    )
+    if node.op_type == "TensorScatter" and value in node.inputs[2:]:
+        return np.arange(shape[0]) % max(
+            sizes - sized.shapes[node.inputs[1]][attributes_of(node).get("axis", -2)] + 1, 1
+        )
+    is_index = value in axes or (value is node.inputs[1] and node.op_type != "TensorScatter")
+    if node.op_type == "ScatterND" and value in node.inputs[1:] and value not in axes:
+        # Dynamic sizes were guessed one by one, and are made to fit here.
+        *batch, _ = indices = sized.shapes[node.inputs[1]]
+        depth = tuple_length(len(data), len(indices), len(sized.shapes[node.inputs[2]]))
+        shape, sizes = (*batch, depth) if is_index else (*batch, *data[depth:]), data[:depth]
+    if is_index:
+        sizes = np.maximum(sizes, 1)
+        return np.asarray(np.random.default_rng(axes.get(value, 0)).integers(-sizes, sizes, shape)).astype(dtype)
+    array = with_extremes(str(value.name), shape, dtype, min(bound, 3), {combine_of(node)})
+    # A sum of many 16-bit floats is exact only for whole numbers.
+    return np.sign(array) * np.where(np.isinf(array), np.inf, 1).astype(dtype) if is_half(dtype) else array
