@@ -30,7 +30,7 @@ from scatterlab.rewriting.work import Change, Round, Work
 _MARGIN = 1.15
 #: Differences below this many seconds are noise, and the graph without a scatter then wins.
 _NOISE = 5e-6
-_GROWTH, _MAX_CELLS = 32, 2**24
+_GROWTH, _MAX_CELLS = 32, 2**22
 _MOVERS = ("Slice", "Concat", "Gather", "Where", "Transpose", "Add", "Mul", "Max", "Min")
 
 

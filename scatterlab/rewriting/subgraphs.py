@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from scatterlab.dtypes import cast, integer_range, is_float
 from scatterlab.errors import ScatterError
+from scatterlab.graphs.dimensions import symbols_in
 from scatterlab.graphs.editing import cut_out, splice
 from scatterlab.graphs.inputs import Feeds, dynamic_axes, random_array
 from scatterlab.graphs.runnable import Runnable
@@ -83,6 +84,10 @@ class Subgraph:
             return True
         dtypes = (self._inference.dtypes.get(value) for value in (*node.inputs, *node.outputs) if value is not None)
         return node.op_type in _INDEX_ARITHMETIC and all(dtype == np.int64 for dtype in dtypes)
+
+    @property
+    def symbols(self) -> set[str]:
+        return {each for value in self._inputs for each in symbols_in(self._inference.shapes.get(value, ()))}
 
     def examples(self, sizings: Iterable[tuple[ShapeInference, int]], count: int) -> list[Example]:
         """Inputs at so many sets of sizes at which the original nodes run. Each set has a limit on an array's cells."""

@@ -23,7 +23,7 @@ from scatterlab.rewriting.targets import TargetProvider
 
 _SIZES_CHECKED = 3
 #: The cells of an array in a change's own check: at sizes that were guessed, and at most.
-_SMALL, _LARGE = 2**20, 2**26
+_SMALL, _LARGE = 2**19, 2**26
 NOT_EMPTY = "No dynamic axis has size 0."
 
 
@@ -116,8 +116,10 @@ class Round:
 
     def examples_for(self, subgraph: Subgraph, count: int = _SIZES_CHECKED) -> list[Example]:
         count = count if dynamic_axes(self.work.source.model) else 1
+        sizings = self.work.sizings
+        real = [each for each in sizings if each.is_real and subgraph.symbols <= self.work.symbols_at(each).keys()]
         for anew, limit in ((False, _SMALL), (False, _LARGE), (True, _LARGE)):
-            sized = ((self.at(each, anew=anew), _LARGE if each.is_real else limit) for each in self.work.sizings)
+            sized = ((self.at(each, anew=anew), _LARGE if each in real else limit) for each in sizings)
             if examples := subgraph.examples(sized, count):
                 break
         return examples
