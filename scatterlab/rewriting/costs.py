@@ -18,10 +18,12 @@ from scatterlab.graphs.scopes import to_ir
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.rewriting.layouts import permutation_of
 
-_NODE, _BYTE = 600, 0.05
+_NODE, _BYTE = 1000, 0.045
 #: For each stretch of neighbouring cells that an operator copies or computes in one go.
-_STRETCH = {"Slice": 2, "Concat": 4, "Transpose": 2, "Gather": 5, "Expand": 6, "ScatterND": 8, "ScatterElements": 4}
-_OTHER_STRETCH, _WHERE_CELL = 6, 1.5
+_STRETCH = {"Slice": 8, "Concat": 0.5, "Transpose": 1, "Gather": 4, "Expand": 6, "ScatterND": 3, "ScatterElements": 4}
+_OTHER_STRETCH, _WHERE_CELL = 0.25, 0.3
+#: The runtime transposes in tiles, which is nearly as quick as copying, unless a last axis is as short as this.
+_SHORT = 4
 _FREE = ("Reshape", "Squeeze", "Unsqueeze", "Shape", "Constant")
 
 
@@ -61,7 +63,7 @@ def _stretches(node: ir.Node, result: Shape, *inputs: Any) -> float:
         return math.prod(inputs[1])
     if node.op_type == "Transpose":
         moved = [place for place, each in enumerate(permutation_of(node, rank)) if place != each]
-        return math.prod(result[: max(moved, default=-1) + 1])
+        return math.prod(result[: max(moved) + 1]) if moved and min(result[-1], inputs[0][-1]) <= _SHORT else 0
     # A stretch ends at the last axis that is cut, or along which an operand changes between broadcasting and not.
     operands = inputs[:1] if node.op_type in ("Slice", "Expand") else [each for each in inputs if math.prod(each) > 1]
     padded = [(*[1] * (rank - len(shape)), *shape) for shape in operands]

@@ -24,6 +24,13 @@ STEPS = {
     "expanded": "t = Unsqueeze(i, one) s = Shape(u) e = Expand(t, s) out = ScatterElements <REDUCTION> (x, e, u)",
     "cells from data": """v = Slice(u, zero, one, one) t = Unsqueeze(i, one)
         out = ScatterElements <REDUCTION, axis = -2> (x, t, v)""",
+    "index tuples": """s = Shape(u) z = Shape(x) n = Gather(z, one_) r = Range(zero_, n, one_) v = Unsqueeze(i, one)
+        e = Expand(v, s) f = Expand(r, s) p = Unsqueeze(e, minus) top = Unsqueeze(f, minus)
+        t = Concat <axis = -1> (p, top) out = ScatterND <REDUCTION> (x, t, u)""",
+    "between transposes": """v = Transpose(x) e = Transpose(v) t = Unsqueeze(i, one) f = ScatterND <REDUCTION> (e, t, u)
+        p = Transpose(f) out = Transpose(p)""",
+    "an index for each column": """s = Shape(u) n = Gather(s, one_) r = Range(zero_, n, one_) f = Mod(r, two_)
+        t = Unsqueeze(i, one) e = Mul(t, f) out = ScatterElements <REDUCTION> (x, e, u)""",
     "first rows": """s = Shape(u) n = Gather(s, zero_) r = Range(zero_, n, one_) t = Unsqueeze(r, one)
         out = ScatterND <REDUCTION> (x, t, u)""",
     "last row": "v = Slice(u, zero, one) t = Unsqueeze(minus, one) out = ScatterND <REDUCTION> (x, t, v)",

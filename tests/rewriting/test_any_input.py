@@ -133,7 +133,7 @@ def test_a_change_that_races_elsewhere_says_so():
     assert "Keep this model to its target" in new.changes[0].reason
 
 
-@pytest.mark.parametrize("first", range(0, 120, 6))
+@pytest.mark.parametrize("first", range(0, 240, 6))
 @pytest.mark.sampled(1)
 def test_generated_models_give_the_same_on_unseen_inputs(first):
     outcomes = {seed: outcome(seed) for seed in range(first, first + 6)}
