@@ -66,7 +66,8 @@ class Rewrite:
 
     @property
     def summary(self) -> str:
-        replaced = sum(len(change.nodes) for change in self.changes)
+        added = {name for change in self.changes for name in change.added}
+        replaced = sum(name not in added for change in self.changes for name in change.nodes)
         subject = "1 scatter was" if replaced == 1 else f"{replaced} scatters were"
         counts = f"{subject} replaced, and the new model has {len(self.kept) or 'none'}."
         counts += "".join(f" It assumes that {each[0].lower()}{each[1:]}" for each in self.assumptions)

@@ -130,7 +130,7 @@ def _timing_provider(work: Work) -> Provider:
 
 def _compared(work: Work, after: float, before: float) -> str:
     if not work.is_timed:
-        return f"{after / before:.2g} times as long, by an estimate for the CPU"
+        return f"{after / before:.2f} times as long, by an estimate for the CPU"
     new, old = (f"{each * 1e6:,.0f} µs" if math.isfinite(each) else "no run" for each in (after, before))
     return f"{new} against {old} on {_timing_provider(work).name}"
 

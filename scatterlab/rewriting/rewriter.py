@@ -27,7 +27,7 @@ from scatterlab.rewriting.masks import replace_masked
 from scatterlab.rewriting.safe import make_safe
 from scatterlab.rewriting.sources import Source
 from scatterlab.rewriting.targets import TargetProvider
-from scatterlab.rewriting.work import Change, Work
+from scatterlab.rewriting.work import Change, Work, scatter_names
 
 _MAX_ROUNDS = 3
 _NO_ORIGINAL = "The original is invalid and has no answers, so only you can say whether the repair is what was meant."
@@ -90,7 +90,8 @@ def _repaired(source: Source) -> tuple[Source, list[Change]]:
     for node in scatters_in(model):
         if (problems := problems_of(inference, node)) and (repair := repair_of(inference, node)):
             new.append(build_nodes({str(node.outputs[0].name): repair.result}, taken))
-            changes.append(Change((str(node.name),), f"Repaired, so that {repair.reading}.", " ".join(problems)))
+            what, reason = f"Repaired, so that {repair.reading}.", f"It was invalid: {' '.join(problems)}"
+            changes.append(Change((str(node.name),), what, reason, scatter_names(new[-1])))
     if not changes:
         return source, []
     splice(model, new)

@@ -20,7 +20,7 @@ from scatterlab.providers.forecasts import Scatter, scatter_at
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.rewriting.removing import remove_scatter, subgraph_of
 from scatterlab.rewriting.targets import works
-from scatterlab.rewriting.work import Change, Round, Work
+from scatterlab.rewriting.work import Change, Round, Work, scatter_names
 
 _OPERATORS = ("ScatterElements", "ScatterND")
 
@@ -102,8 +102,7 @@ def _legalize(changes: Round, node: ir.Node, scatter: Scatter, problems: list[st
         return
     subgraph, new = subgraph_of(inference, node), build_nodes({str(node.outputs[0].name): result}, changes.taken)
     if changes.plan_if_right(subgraph, changes.examples_for(subgraph), new, Change((name,), what, " ".join(problems))):
-        written = (each.name for each in new.node if each.op_type in _OPERATORS)
-        work.reasons |= dict.fromkeys(written, why_a_scatter) if why_a_scatter else {}
+        work.reasons |= dict.fromkeys(scatter_names(new), why_a_scatter) if why_a_scatter else {}
 
 
 def _risks_elsewhere(old: Scatter, new: Scatter) -> list[str]:

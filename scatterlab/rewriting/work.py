@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import onnx
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from scatterlab.graphs.dimensions import Shape, Size, evaluated
 from scatterlab.graphs.editing import names_in, splice
 from scatterlab.graphs.inputs import Sizing, dynamic_axes
+from scatterlab.graphs.protos import SCATTER_BUILDERS
 from scatterlab.graphs.scatters import scatters_in
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.programs.program import Example
@@ -35,9 +36,15 @@ class Change:
     nodes: tuple[str, ...]
     what: str
     reason: str
+    #: The names of the scatter nodes that it brought in, which a later change may replace in turn.
+    added: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"{listed(self.nodes) or 'The model'}: {self.what} {self.reason}"
+
+
+def scatter_names(new: onnx.GraphProto) -> tuple[str, ...]:
+    return tuple(node.name for node in new.node if node.op_type in SCATTER_BUILDERS)
 
 
 def listed(nodes: Sequence[str]) -> str:
@@ -133,7 +140,7 @@ class Round:
                 return False
             self.work.assumptions.append(NOT_EMPTY)
         self._planned.append(new)
-        self.work.changes.append(change)
+        self.work.changes.append(replace(change, added=scatter_names(new)))
         self.work.untested += judgement.untested
         return True
 
