@@ -59,14 +59,15 @@ PRINTED = {
     },
     "shipping/1-without-scatter-nd.ipynb": {
         "has 4 scatters: 4 with fixed positions": 1,
-        "Passes: shipped.onnx is right": 1,
+        "Passes: shipped.onnx agrees with": 1,
         "shipped.onnx has 0 scatters": 1,
     },
     "shipping/2-kv-cache.ipynb": {
         "Untested: the write to the buffer keys": 1,
-        "Passes: WithCache is right": 1,
+        "Passes: WithCache agrees with torch": 1,
         "with buffers WRONG, with the cache as an input right": 5,
-        "Replaced by comparisons": 2,
+        "2 scatters were replaced": 1,
+        "Replaced by comparisons": 1,
     },
     "upstream/1-scalar-source.ipynb": {r" match ": 4, "Expand": 1},
     "upstream/2-empty-index.ipynb": {
@@ -80,6 +81,27 @@ PRINTED = {
 }
 #: Changes that a notebook's text invites: what to replace with what, and what is then printed how often.
 INVITED = [
+    (
+        "shipping/1-without-scatter-nd.ipynb",
+        "head, features = Head().eval(), torch.randn(2, 16, 80, 80)",
+        """class Decoder(torch.nn.Module):
+    def forward(self, x):
+        turned = torch.zeros_like(x)
+        turned[..., 0::2], turned[..., 1::2] = -x[..., 1::2], x[..., 0::2]
+        return torch.nn.functional.scaled_dot_product_attention(turned, x, x, is_causal=True)
+head, features = Decoder().eval(), torch.randn(2, 4, 10, 8)""",
+        "Passes: shipped.onnx agrees with|shipped.onnx has 0 scatters",
+        2,
+    ),
+    (
+        "shipping/2-kv-cache.ipynb",
+        "    return scores.softmax(0) @ values",
+        """    mask = (torch.arange(LENGTH) <= position)[None]
+    inputs = (each[None, None] for each in (token, keys, values))
+    return torch.nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask)[0, 0, 0]""",
+        "Untested: the write to the buffer|Passes: WithCache|buffers WRONG, with the cache as an input right",
+        7,
+    ),
     (
         "course/5-allowed-indices.ipynb",
         '"int16": ',

@@ -141,6 +141,19 @@ def test_a_report_opens_on_what_failed_under_its_conclusion(notebook):
     expect(lab.get_by_role("alert").first).to_contain_text("SetColumn has a scatter", timeout=PATIENCE)
 
 
+def test_a_kept_scatter_points_to_the_control_that_removes_it(notebook):
+    call = "sl.scatter_nd(np.zeros((3, 2), 'f'), [[1], [1]], np.ones((2, 2), 'f'), 'add')"
+    lab = notebook.run(f"import numpy as np; lab = sl.Lab(sl.load(sl.export({call}).model)); lab")
+    audit = lab.get_by_label("scatterlab audit")
+    expect(audit.locator(".findings li").first).to_contain_text("known race", timeout=PATIENCE)
+    audit.get_by_label("Avoid ScatterND").check()
+    audit.get_by_role("button", name="Rewrite", exact=True).click()
+    expect(audit.locator(".rewritten")).to_contain_text("Kept as ScatterElements", timeout=PATIENCE)
+    audit.get_by_role("button", name="Avoid ScatterElements and rewrite").click()
+    expect(audit.locator(".rewritten")).to_contain_text("the new model has none", timeout=PATIENCE)
+    expect(audit.get_by_role("checkbox", checked=True)).to_have_count(2)
+
+
 def test_a_model_opens_with_its_audit_and_is_rewritten_for_a_target(notebook, tmp_path):
     onnx.save(fixed_case(detection_head, "torchscript", is_dynamic=True)[0], tmp_path / "head.onnx")
     lab = notebook.run("lab = sl.Lab(); lab._verdicts.exporters = []; lab")
@@ -150,7 +163,7 @@ def test_a_model_opens_with_its_audit_and_is_rewritten_for_a_target(notebook, tm
     lab.get_by_label("Open files").set_input_files(tmp_path / "head.onnx")
     expect(audit).to_contain_text("head.onnx has 2 scatters: 2 with fixed positions", timeout=PATIENCE)
     audit.get_by_label("Target").select_option("coreml")
-    expect(audit.locator(".warn").first).to_contain_text("Forecast for coreml", timeout=PATIENCE)
+    expect(audit.locator(".findings li").first).to_contain_text("Forecast for coreml", timeout=PATIENCE)
 
     audit.get_by_role("button", name="Rewrite").click()
     expect(audit.locator(".rewritten")).to_contain_text("the new model has none. On cpu it takes", timeout=PATIENCE)
