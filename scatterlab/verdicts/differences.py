@@ -198,7 +198,8 @@ def _runtime_choices(judge: OutputJudge, left: Difference) -> None:
             return
     left.finding = retraced.finding
     for name, _, _ in left.values_that_differ():
-        if name in retraced.unseen or name.rpartition("[")[0] in retraced.unseen:
+        is_beyond_reach = name in retraced.reach and np.any(left.far[name] & ~retraced.reach[name])
+        if not is_beyond_reach and (name in retraced.unseen or name.rpartition("[")[0] in retraced.unseen):
             left.doubts[name] = retraced.doubt
 
 

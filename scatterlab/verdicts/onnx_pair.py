@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from scatterlab.calls.call import Call
@@ -240,7 +241,7 @@ class OnnxPair(Pair):
         if evaluated is not None and example.from_baseline and not agree(evaluated, example.outputs):
             # The model differs from its baseline whatever the runtime does. But saved outputs may hold another order.
             is_saved = self._baseline is not None and self._baseline.altered is None
-            yield Retraced(unseen=self._reached_by(undefined) if is_saved else ())
+            yield self._in_another_order(example, undefined, agree) if is_saved and undefined else Retraced()
             return
         inside = None if evaluated is None else self._look_inside(example)
         if inside is None:
@@ -273,6 +274,18 @@ class OnnxPair(Pair):
         else:
             doubt = "Each node is within its tolerance, but together they move the outputs further than rounding does."
             yield Retraced(unseen=self._names, doubt=doubt)
+
+    def _in_another_order(self, example: Any, undefined: Collection[Any], agree: Callable[..., bool]) -> Retraced:
+        """A cell of an output that stays the same, whatever the contested cells hold, owes nothing to their order."""
+        model, ours = Runnable(self._program.steady.proto, example.feeds), example.evaluation.outputs
+        runs = [altered_outputs(model, {"duplicates": each}) for each in ("reversed", "nan", "inf", "-inf", "0")]
+        if runs[0] and agree(runs[0], example.outputs):
+            return Retraced(ours, "the order of duplicate writes", is_order=True)
+        reach = {}
+        for name, usual, *others in zip(self._names, ours, *(run or () for run in runs)):
+            if all(isinstance(each, np.ndarray) and each.shape == np.shape(usual) for each in others):
+                reach[name] = np.any([~same_values(usual, each) for each in others], 0)
+        return Retraced(unseen=self._reached_by(undefined), reach=reach)
 
     def _look_inside(self, example: Example) -> tuple[dict[str, Any], Any] | None:
         """Every value of one run, and what checking each node on its own inputs gave. None if that cannot be done."""

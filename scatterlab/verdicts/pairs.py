@@ -6,7 +6,7 @@ import abc
 import enum
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -97,6 +97,8 @@ class Retraced:
     #: The outputs that something unobservable can reach, and a sentence on what that is.
     unseen: Collection[str] = ()
     doubt: str = "The outputs differ after duplicate indices or ties, and it cannot be seen whether those explain it."
+    #: For such an output, a mask of the only cells that it can reach, if that is known.
+    reach: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: Where the fault lies, if that was found.
     finding: str | None = None
 

@@ -31,6 +31,16 @@ def test_no_planted_fault_passes_and_no_sound_twin_fails(conclusion_of, seeds):
     assert "fails" not in sound and len(sound["passes"]) >= 2 * len(seeds) / 3, sound
 
 
+@pytest.mark.parametrize(
+    ("saved", "conclusion"),
+    [([6, 2, 3, 4], "passes"), ([9, 2, 3, 4], "passes"), ([7, 2, 3, 4], "untested"), ([7, 2, 3, 5], "fails")],
+)
+def test_saved_outputs_may_hold_another_order_only_in_the_cells_that_it_reaches(saved, conclusion):
+    model = model_of(f"{SCATTER} o = Abs (s)", "float[4] d, int64[3] i, float[3] u")
+    program = sl.load(model, feeds={"d": [1, 2, 3, 4], "i": [0, 0, 0], "u": [9, 7, 6]})
+    assert sl.compare(program, baseline={"o": np.float32(saved)}, providers="cpu").conclusion == conclusion
+
+
 def router(scores, x):
     weights, experts = scores.topk(2)
     return torch.zeros_like(scores).scatter(1, experts, weights.softmax(1)) @ x

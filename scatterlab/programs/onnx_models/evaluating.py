@@ -97,7 +97,7 @@ def altered_outputs(runnable: Runnable, alteration: Alteration) -> list[Any] | N
     if "jitter" in alteration:
         runnable = altering.jittered(runnable)
     jitter = [alteration["jitter"], alteration.get("precision")] if "jitter" in alteration else None
-    return _record(runnable, keeps_calls=False, jitter=jitter)["outputs"]
+    return _record(runnable, keeps_calls=False, jitter=jitter, duplicates=alteration.get("duplicates"))["outputs"]
 
 
 def _record(runnable: Runnable, **options: Any) -> Any:

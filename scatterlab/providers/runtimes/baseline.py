@@ -15,7 +15,8 @@ from onnx.reference.ops.op_gathernd import GatherND
 
 from scatterlab.calls.call import Call
 from scatterlab.calls.storage import call_to_json
-from scatterlab.errors import ScatterError
+from scatterlab.dtypes import cast, is_float
+from scatterlab.errors import ScatterError, refuse
 from scatterlab.graphs.protos import SCATTER_BUILDERS, call_from_node
 from scatterlab.graphs.weights import array_of, received, stored
 from scatterlab.kernels.jitter import JITTER_DOMAIN, Jitter
@@ -63,8 +64,22 @@ class Evaluator:
         return self.inner.run(names, self.weights | feeds)
 
 
+def _with_duplicates(call: Call, outcome: str) -> np.ndarray:
+    """`outcome` is "reversed" for that order, or else the float to put in each cell that several writes replace."""
+    trace = call.trace()
+    if not trace.order_dependent:
+        return call.result()
+    if outcome == "reversed":
+        return trace.replay(np.arange(len(trace))[::-1])
+    refuse(None if is_float(call.data.dtype) else "Only a float can stand for any value.")
+    return np.where(trace.counts > 1, cast(np.array(float(outcome)), call.data.dtype), call.result())
+
+
 def open_baseline(
-    model: bytes | str, seen: list[tuple[str, Call]] | None = None, jitter: Jitter | None = None
+    model: bytes | str,
+    seen: list[tuple[str, Call]] | None = None,
+    jitter: Jitter | None = None,
+    duplicates: str | None = None,
 ) -> Evaluator:
     """Each scatter that runs is added to `seen`, with the name of its node. `jitter` serves the Jitter nodes."""
     (proto, folder), weights = received(model), {}
@@ -81,7 +96,7 @@ def open_baseline(
         call, name = call_from_node(self.onnx_node, inputs), self.onnx_node.name
         if seen is not None:
             seen.append((old_names.get(name, name), call))
-        return (call.result(),)
+        return (_with_duplicates(call, duplicates) if duplicates else call.result(),)
 
     def moved(self: OpRun, array: np.ndarray, operand: Any = None, *, operator: str) -> tuple[np.ndarray]:
         assert jitter is not None
@@ -93,14 +108,19 @@ def open_baseline(
     return Evaluator(ReferenceEvaluator(proto, new_ops=[*kernels, *repaired_kernels(proto)]), weights)
 
 
-def record(model: bytes | str, feeds: dict[str, np.ndarray], keeps_calls: bool, jitter: Any = None) -> Recording:
+def record(
+    model: bytes | str,
+    feeds: dict[str, np.ndarray],
+    keeps_calls: bool,
+    jitter: Any = None,
+    duplicates: str | None = None,
+) -> Recording:
     seen: list[tuple[str, Call]] = []
     outputs, problem, flaw = None, None, None
     try:
         with phase("kernel"), np.errstate(all="ignore"):
-            returned: Any = open_baseline(model, seen if keeps_calls else None, jitter and Jitter(*jitter)).run(
-                None, feeds
-            )
+            evaluator = open_baseline(model, seen if keeps_calls else None, jitter and Jitter(*jitter), duplicates)
+            returned: Any = evaluator.run(None, feeds)
         outputs = [output if isinstance(output, list) else np.asarray(output) for output in returned]
     except _OutOfRange as error:
         flaw = str(error)
