@@ -15,11 +15,13 @@ from scatterlab.kernels import gradients
 from scatterlab.kernels.writes import Addressing, Writes
 
 
-def gradients_of(writes: Writes, arrays: Mapping[str, np.ndarray], upstream: Any) -> dict[str, np.ndarray]:
+def gradients_of(
+    writes: Writes, arrays: Mapping[str, np.ndarray], upstream: Any, *, as_torch: bool = False
+) -> dict[str, np.ndarray]:
     """`arrays` are the call's, with its data first."""
     shape, (data_name, data) = writes.data.shape, next(iter(arrays.items()))
     flat = np.broadcast_to(_as_upstream(upstream, shape), shape).reshape(-1)
-    of_data, of_source = gradients.gradients(gradients.weights_of(writes), flat, writes.source.size)
+    of_data, of_source = gradients.gradients(gradients.weights_of(writes, as_torch=as_torch), flat, writes.source.size)
     if data.shape != shape:
         # The data itself was broadcast, as masked_fill allows.
         origins = Addressing.broadcast(data.shape, len(shape)).offsets_of(shape, np.arange(flat.size))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from scatterlab.calls.arguments import element
-from scatterlab.calls.call import Call
-from scatterlab.dtypes import cast, is_float
+from scatterlab.calls.call import Call, definition_of, writes_of
+from scatterlab.calls.gradients import gradients_of
+from scatterlab.calls.literals import nested_list
+from scatterlab.dtypes import cast, is_float, same_values
 from scatterlab.editor.arithmetic import equation
 from scatterlab.editor.array_windows import Window, array_view, exact_text, offsets_in_view
+from scatterlab.editor.parsing import parse_number
 from scatterlab.editor.scene import MAX_LISTED, RESULT, Scene
+from scatterlab.errors import ScatterError
 from scatterlab.kernels.gradients import Weights, weights_of
 
-_MAX_WRITES = 2**22
+_MAX_WRITES, _MAX_LISTED_CELLS = 2**22, 36
 
 
 def why_no_gradient(call: Call) -> str | None:
@@ -27,6 +31,37 @@ def why_no_gradient(call: Call) -> str | None:
     return f"Gradients are shown for up to {_MAX_WRITES:,} writes." if len(call.trace()) > _MAX_WRITES else None
 
 
+def gradients_in_torch(call: Call, upstream: np.ndarray) -> tuple[dict[str, np.ndarray] | None, str]:
+    """What autograd gives, or None where it raises, and why that may not be the true slopes."""
+    writes, arrays = writes_of(call), call.arrays
+    if call.operation == "scatter" and call.arguments.get("reduce"):
+        return None, "Its backward pass raises for scatter with reduce. Use scatter_reduce."
+    if (
+        "src" in arrays
+        and "index" in arrays
+        and arrays["index"].size
+        and np.atleast_1d(arrays["src"]).shape != np.atleast_1d(arrays["index"]).shape
+    ):
+        return None, "Its backward pass raises unless src has the shape of index."
+    if call.operation == "index_reduce" and arrays["index"].dtype != np.int64 and not writes.include_self:
+        return None, "Its backward pass raises for an int32 index with include_self=False."
+    reason = (
+        "It treats each of several writes to a cell as if that one had stayed."
+        if writes.combine == "replace"
+        else "It counts the data's own value in a tie, even though include_self=False leaves that out."
+    )
+    # index_fill's backward pass drops duplicates first.
+    return gradients_of(writes, arrays, upstream, as_torch=call.operation != "index_fill"), reason
+
+
+def usable_gradient(texts: Any) -> tuple[str, ...]:
+    """From a shared text, which may hold anything."""
+    try:
+        return tuple(exact_text(np.float64(parse_number(text))) for text in texts) if isinstance(texts, list) else ()
+    except (ScatterError, TypeError, AttributeError, OverflowError):
+        return ()
+
+
 def usual_upstream(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Cells that differ, so that one can see where each goes."""
     return cast(np.arange(int(np.prod(shape))).reshape(shape) % 99 + 1, dtype)
@@ -35,12 +70,33 @@ def usual_upstream(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class BackwardScene(Scene):
     """The result's grid holds `upstream`, and the grids of the data and the source hold their gradients."""
 
-    def __init__(self, call: Call, upstream: np.ndarray | None) -> None:
+    def __init__(self, call: Call, typed: Sequence[str] = ()) -> None:
+        """`typed` is the result's gradient, cell by cell. It is passed over if the result has another size."""
         super().__init__(call)
         shape, dtype = self.arrays[RESULT].shape, call.data.dtype
-        fits = upstream is not None and upstream.shape == shape
-        self.upstream = cast(upstream, dtype) if upstream is not None and fits else usual_upstream(shape, dtype)
+        numbers = np.array([parse_number(text) for text in typed], float)
+        fits = numbers.size == self.arrays[RESULT].size
+        self.upstream = cast(numbers.reshape(shape), dtype) if fits else usual_upstream(shape, dtype)
         self._gradients = call.gradients(self.upstream) | {RESULT: self.upstream}
+
+    @cached_property
+    def torch_remark(self) -> str | None:
+        """What torch's autograd gives instead, and why. None if it gives the same."""
+        if definition_of(self.call).node:
+            return None
+        theirs, reason = gradients_in_torch(self.call, self.upstream)
+        if theirs is None:
+            return f"torch gives no gradient here. {reason}"
+        differing = {name: each for name, each in theirs.items() if not same_values(each, self._gradients[name]).all()}
+        numbers = " and ".join(self._in_words(name, each) for name, each in differing.items())
+        return f"These are the true slopes. torch gives {numbers}. {reason}" if differing else None
+
+    def _in_words(self, name: str, theirs: np.ndarray) -> str:
+        if theirs.size <= _MAX_LISTED_CELLS:
+            return f"{name}.grad = {nested_list(theirs)}"
+        first, *others = np.flatnonzero(~same_values(theirs, self._gradients[name])).tolist()
+        more = f" (the first of {len(others) + 1:,} cells that differ)" if others else ""
+        return f"{self._label(name, first)} = {exact_text(theirs.flat[first])}{more}"
 
     @cached_property
     def _weights(self) -> Weights:

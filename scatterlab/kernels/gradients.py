@@ -23,7 +23,8 @@ class Weights(NamedTuple):
     of_data: np.ndarray
 
 
-def weights_of(writes: Writes) -> Weights:
+def weights_of(writes: Writes, *, as_torch: bool = False) -> Weights:
+    """The true slopes, or else what torch's autograd takes them to be."""
     check_array("The gradient's list of writes", (writes.count,), 8)
     numbers, data = np.arange(writes.count), writes.data.reshape(-1).astype(float)
     targets, sources = (each.offsets_of(writes.grid, numbers) for each in (writes.target, writes.source_addressing))
@@ -34,6 +35,8 @@ def weights_of(writes: Writes) -> Weights:
     with np.errstate(all="ignore"):
         terms = np.concatenate([data[kept], writes.values_of(numbers).astype(float)])
         slopes = _slopes(writes, cells, terms)
+        if as_torch:
+            slopes = _as_in_torch(writes, cells, terms, slopes, ~is_kept)
         of_data, of_values = np.zeros(data.size), slopes[kept.size :]
         of_data[kept] = slopes[: kept.size]
         by_source, by_cell = _slopes_of_values(writes, data[targets], writes.source.reshape(-1)[sources].astype(float))
@@ -74,6 +77,19 @@ def _slopes(writes: Writes, cells: np.ndarray, terms: np.ndarray) -> np.ndarray:
     wins = (terms == best[cells]) | np.isnan(terms)
     # Terms that tie share the gradient evenly.
     return np.asarray(wins / np.bincount(cells, wins, size)[cells])
+
+
+def _as_in_torch(
+    writes: Writes, cells: np.ndarray, terms: np.ndarray, slopes: np.ndarray, is_reset: np.ndarray
+) -> np.ndarray:
+    if writes.combine == "replace":
+        return np.ones(cells.size)
+    if writes.combine not in ("max", "min"):
+        return slopes
+    # A cell's own value takes a share of a tie even where it was left out, and that share goes nowhere.
+    ties = np.bincount(cells, slopes > 0, is_reset.size)[cells]
+    takes_a_share = is_reset[cells] & (writes.data.reshape(-1)[cells] == terms)
+    return np.where(takes_a_share, slopes * ties / (ties + 1), slopes)
 
 
 def _slopes_of_values(writes: Writes, held: np.ndarray, elements: np.ndarray) -> tuple[np.ndarray | float, ...]:

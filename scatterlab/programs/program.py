@@ -41,6 +41,8 @@ class Alteration(TypedDict, total=False):
     precision: str | None
     #: The scatters that write nothing: a torch model's by their numbers, and an ONNX model's by their names.
     dropped: list[Any]
+    #: For an ONNX model, "reversed" takes duplicate writes in that order, and a float replaces what they leave.
+    duplicates: str
 
 
 class Program(Exportable):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import html
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from scatterlab.calls.arguments import element
-from scatterlab.calls.call import Call, definition_of
+from scatterlab.calls.call import Call, definition_of, writes_of
 from scatterlab.dtypes import cast, is_float, same_values
 from scatterlab.editor.editing import with_arrays
 from scatterlab.editor.scene import RESULT
@@ -68,12 +69,13 @@ def mark(call: Call, answer: Any, *, ask: str = "result", only: bool | None = No
     expected = call.result()
     if found.shape != expected.shape:
         return Mark(False, f"The answer has shape {found.shape}, but the result has {expected.shape}.")
-    found = _in_full(found, expected)
+    found = _in_full(found, expected, call.data)
     cells = wrong_cells(call, found)
     if not cells:
         return _mark_claim(call, found, only)
     beliefs = _explaining(call, found)
-    return Mark(False, f"{_counted(cells)} wrong.{'' if beliefs else _writes_into(call, cells[0])}", beliefs, cells)
+    hint = "" if beliefs else _more_places(found, expected, cells[0]) or _writes_into(call, cells[0])
+    return Mark(False, f"{_counted(cells)} wrong.{hint}", beliefs, cells)
 
 
 def broken_rules(call: Call) -> list[str]:
@@ -82,9 +84,23 @@ def broken_rules(call: Call) -> list[str]:
     return [each.partition("\n")[0] + (f" {wraps_not}." if wraps_not in each else "") for each in call.problems]
 
 
+def _more_places(found: np.ndarray, expected: np.ndarray, cell: tuple[int, ...]) -> str | None:
+    typed, wanted = float(found[cell]), float(expected[cell])
+    if not np.isfinite([typed, wanted]).all() or typed == round(typed) or not _is_cut_short(found[cell], wanted, 1):
+        return None
+    return f"\n{element(RESULT, cell)} is right as far as it goes. Give it more decimal places: two, at least."
+
+
+def _is_cut_short(typed: Any, wanted: Any, fewest_places: int) -> Any:
+    forms = (
+        cut(wanted * 10**places) / 10**places for places in range(fewest_places, 8) for cut in (np.round, np.trunc)
+    )
+    return np.any([typed == cast(np.asarray(form), typed.dtype) for form in forms], axis=0)
+
+
 def _writes_into(call: Call, cell: tuple[int, ...]) -> str:
     """Which writes reach a cell. Their values are left for the learner to work out."""
-    trace, name = call.trace(), element("out", cell)
+    trace, name = call.trace(), element(RESULT, cell)
     writes = trace.writes_to(cell)
     if not writes:
         return f"\nNo write reaches {name}, so it keeps the data's value."
@@ -94,8 +110,16 @@ def _writes_into(call: Call, cell: tuple[int, ...]) -> str:
         else f" It starts {'from' if trace.include_self else 'without'} the data's value."
     )
     count = "One write reaches" if len(writes) == 1 else f"{len(writes):,} writes reach"
-    lines = [f"{count} {name}.{start}", *map(trace.describe, writes[:_MAX_WRITES])]
-    return "\n" + "\n".join([*lines, *(["…"] if len(writes) > _MAX_WRITES else [])])
+    lines = [
+        f"{count} {name}.{start}",
+        *(re.sub(r"\bout\b", RESULT, trace.describe(each)) for each in writes[:_MAX_WRITES]),
+    ]
+    lines += ["…"] if len(writes) > _MAX_WRITES else []
+    if writes_of(call).mean:
+        lines.append(
+            f"For a mean, that sum is then divided by {len(writes) + trace.include_self:,}, the number of its terms."
+        )
+    return "\n" + "\n".join(lines)
 
 
 def _mark_claim(call: Call, found: np.ndarray, only: bool | None) -> Mark:
@@ -143,8 +167,11 @@ def _equal(found: np.ndarray, expected: np.ndarray) -> bool:
     return found.shape == expected.shape and bool(same_values(_in_full(found, expected), expected).all())
 
 
-def _in_full(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """People write 1.67 or 1.66 for 5/3, and 0.3 for 0.1 + 0.2. Replace such cells by the exact value."""
+def _in_full(found: np.ndarray, expected: np.ndarray, data: np.ndarray | None = None) -> np.ndarray:
+    """People write 1.67 or 1.66 for 5/3, 1.70 for 1.703, and 0.3 for 0.1 + 0.2. Replace such cells by the exact value.
+
+    A cell that still holds the `data` was not worked out at all, however small its update is.
+    """
     if not is_float(found.dtype):
         return found
     differs, whole = ~same_values(found, expected), found.copy()
@@ -152,11 +179,12 @@ def _in_full(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         wanted = exact.astype(np.float64)
         error = np.abs(typed.astype(np.float64) - wanted) / np.abs(wanted)
-        has_decimals = typed != cast(np.round(typed.astype(np.float64), 1), typed.dtype)
-        forms = (cut(wanted * 10**places) / 10**places for places in range(2, 8) for cut in (np.round, np.trunc))
-        shortened = np.any([typed == cast(form, typed.dtype) for form in forms], axis=0)
+        is_short = _is_cut_short(typed, wanted, 2) & (error < 0.02)
+        is_worked_out = (
+            typed != np.round(typed) if data is None else typed != np.broadcast_to(data, found.shape)[differs]
+        )
         is_close = (error < 5e-7) & (wanted != np.round(wanted))
-    whole[differs] = np.where(is_close | (shortened & has_decimals & (error < 0.02)), exact, typed)
+    whole[differs] = np.where(is_close | (is_short & is_worked_out), exact, typed)
     return whole
 
 

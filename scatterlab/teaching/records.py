@@ -6,6 +6,7 @@ import hashlib
 import json
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -109,31 +110,43 @@ class RecordFile:
     """Each lesson has a kernel of its own, so the file is read again before each write."""
 
     #: What could not be written, by file. It outlives a rerun of the cell, and is written with the next answer.
-    _unsaved: ClassVar[dict[Path, dict[str, Record]]] = {}
+    _unsaved: ClassVar[dict[Path, dict[str, Record | None]]] = {}
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         #: What the learner should know about the file, if anything.
         self.trouble: str | None = None
 
-    def get(self, key: str) -> Record | None:
+    def get(self, key: str, lesson: str, is_gone: Callable[[str], bool]) -> tuple[str | None, Record]:
+        """This lesson's record of an exercise, and the name under which it is stored, if it is.
+
+        If the lesson has none, it takes over that of a lesson which `is_gone`, since its notebook was renamed.
+        """
         try:
             stored = read_records(self.path) if self.path.exists() else {}
         except (ScatterError, OSError) as error:
             self.trouble, stored = f"Your earlier answers cannot be read. {error}", {}
-        return (stored | self._unsaved.get(self.path, {})).get(key)
+        everything = (stored | self._unsaved.get(self.path, {})).items()
+        alike = [(name, record) for name, record in everything if record and name.partition(" ")[0] == key]
+        own = [pair for pair in alike if pair[1].lesson == lesson] or [
+            pair for pair in alike if is_gone(pair[1].lesson)
+        ]
+        return own[-1] if own else (None, Record(lesson))
 
-    def put(self, key: str, record: Record) -> None:
-        unsaved = self._unsaved.setdefault(self.path, {})
-        unsaved[key], self.trouble = record, None
+    def put(self, key: str, record: Record, replaces: str | None) -> str:
+        """Returns the name under which it is stored. That has the lesson too, as two may ask the same."""
+        unsaved, name = self._unsaved.setdefault(self.path, {}), f"{key} {record.lesson}".strip()
+        unsaved |= {replaces or name: None, name: record}
+        self.trouble = None
         try:
-            exercises = {key: asdict(each) for key, each in (self._stored() | unsaved).items()}
+            exercises = {key: asdict(each) for key, each in (self._stored() | unsaved).items() if each}
             write_file(self.path, json.dumps({"format": FORMAT, "version": VERSION, "exercises": exercises}))
         except (ScatterError, OSError) as error:
             reason = f"{self.path.name} cannot be written: {error.strerror}." if isinstance(error, OSError) else error
             self.trouble = f"Your answers last only until the kernel stops. {reason}"
         else:
             unsaved.clear()
+        return name
 
     def _stored(self) -> dict[str, Record]:
         """A damaged file is set aside, since somebody may be able to mend it."""

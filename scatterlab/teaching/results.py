@@ -18,9 +18,11 @@ from scatterlab.errors import ScatterError
 from scatterlab.files import write_file
 from scatterlab.markup import html_table, text_table
 from scatterlab.teaching.misconceptions import RULES
-from scatterlab.teaching.records import FILE_NAME, Record, read_records
+from scatterlab.teaching.records import FILE_NAME, FORMAT, Record, read_records
 
-_MAX_NAMED = 3
+_MAX_NAMED, _MAX_LOOKED_AT = 3, 2**24
+#: The folders that the course comes in, which name nobody.
+_OUR_FOLDERS = ("course", "notebooks", "scatterlab-notebooks", "scatterlab")
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,8 +79,8 @@ def class_results(files: str | os.PathLike[str] | Iterable[str | os.PathLike[str
     """One row for each learner, with the exercises that they got right in each lesson and their misconceptions.
 
     Args:
-        files: Progress files, or a folder that holds them at any depth. A learner is named after their file, or after
-            its folder if it still has its usual name.
+        files: Progress files, or a folder that holds them at any depth. A learner is named by what tells the path of
+            their file from the others.
 
     Example:
         >>> sl.teaching.class_results("handed-in").to_csv("class.csv")  # doctest: +SKIP
@@ -110,20 +112,32 @@ def _read(file: Path) -> dict[str, Record]:
 
 
 def _named(files: Any) -> list[tuple[str, Path]]:
-    named = []
-    for given in map(Path, [files] if isinstance(files, str | os.PathLike) else files):
-        found = {file: file.relative_to(given) for file in sorted(given.rglob("*.json"))} if given.is_dir() else {}
-        # A learner may hand in the whole course, which has other JSON files in it.
-        homes = [file.parent for file in found if file.name == FILE_NAME and file.parent != given]
-        for file, within in found.items():
-            is_other = file.name != FILE_NAME and any(home in file.parents for home in homes)
-            if not is_other and not any(part.startswith((".", "__")) for part in within.parts):
-                named.append((within.parts[0] if file.name == FILE_NAME and within.parent.name else file.stem, file))
-        if not given.is_dir():
-            named.append((given.absolute().parent.name if given.name == FILE_NAME else given.stem, given))
-    if not named:
+    given = list(map(Path, [files] if isinstance(files, str | os.PathLike) else files))
+    found = [file for each in given for file in (_files_in(each) if each.is_dir() else [each])]
+    found = [file for file in dict.fromkeys(found) if not _is_something_else(file)]
+    if not found:
         raise ScatterError(f"There is no progress file in {files}. Each learner has one, named {FILE_NAME}.")
-    return named
+    paths = [[*file.resolve().parent.parts, file.stem.replace(FORMAT, "").strip(" -_.")] for file in found]
+    telling = [[part for part in path if part and part not in _OUR_FOLDERS] for path in paths]
+    shared = set(telling[0]).intersection(*telling)
+    names = ["/".join([part for part in path if part not in shared] or path[-1:]) for path in telling]
+    return [(name if names.count(name) == 1 else str(file), file) for name, file in zip(names, found)]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """A learner may hand in the whole course, which has other JSON files in it."""
+    files = sorted(folder.rglob("*.json"))
+    files = [file for file in files if not any(part.startswith((".", "__")) for part in file.relative_to(folder).parts)]
+    homes = {file.parent for file in files if file.name == FILE_NAME} - {folder}
+    return [file for file in files if FORMAT in file.name or homes.isdisjoint(file.parents)]
+
+
+def _is_something_else(file: Path) -> bool:
+    """Such as a saved call. A file that cannot be read at all may be a learner's, and is reported."""
+    with suppress(OSError, ValueError, RecursionError), file.open("rb") as opened:
+        document = json.loads(opened.read(_MAX_LOOKED_AT))
+        return FORMAT not in file.name and not (isinstance(document, dict) and document.get("format") == FORMAT)
+    return False
 
 
 def _tally(records: list[Record]) -> tuple[int, int, int]:

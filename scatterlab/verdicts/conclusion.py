@@ -34,19 +34,19 @@ def conclude(subject: Any, rows: Sequence[Row], also_untested: Sequence[str] = (
     raised = getattr(subject, "failures", ())
     untested = list(dict.fromkeys([*getattr(subject, "untested", ()), *also_untested, *_untested_in(counted, failing)]))
     if failing:
-        more = (
-            ""
-            if len(failing) == 1
-            else f", and {len(failing) - 1} more {'fails' if len(failing) == 2 else 'fail'} below"
-        )
+        more = _and_more(len(failing) - 1, "route fails", "routes fail")
         return Concluded(Conclusion.FAILS, f"Fails: {_failure(failing[0])}{more}.", failing, untested)
     if raised:
         return Concluded(Conclusion.FAILS, f"Fails: {_as_clause(raised[0])}.", [], untested)
     if untested or not counted:
         untested = untested or ["Nothing was run."]
-        more = "" if len(untested) == 1 else f", and {len(untested) - 1} more below"
+        more = _and_more(len(untested) - 1, "thing is untested", "things are untested")
         return Concluded(Conclusion.UNTESTED, f"Untested: {_as_clause(untested[0])}{more}.", [], untested)
     return Concluded(Conclusion.PASSES, f"Passes: {_success(counted, rows)}{_elsewhere(subject, rows)}.", [], [])
+
+
+def _and_more(count: int, one: str, many: str) -> str:
+    return f", and {count} more {one if count == 1 else many}" if count else ""
 
 
 def _elsewhere(subject: Any, rows: Sequence[Row]) -> str:
@@ -116,7 +116,8 @@ def _success(counted: list[Row], rows: Sequence[Row]) -> str:
     else:
         sentence = f"{len(passed)} of {len(counted)} routes ran and {many}, and the others do not take it"
     others = [row for row in rows if row.verdict.is_failure]
-    return sentence + (f", but a route that the script did not take fails ({others[0].route})" if others else "")
+    other = "a route that the script did not take" if others and others[0].step else "another route"
+    return sentence + (f", but {other} fails ({others[0].route})" if others else "")
 
 
 def _as_clause(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from scatterlab.errors import ScatterError
 from scatterlab.releases.installing import Policy, under_policy
-from scatterlab.widgets.delivery import THREAD_NAME
+from scatterlab.widgets import scheduling
 from scatterlab.workers.cancellation import Cancellation, Cancelled
 
 
@@ -71,7 +71,8 @@ class Job:
 
     def pause(self, seconds: float) -> None:
         """Wait, in case another edit is about to make the rest needless."""
-        if self._dropped.wait(seconds):
+        scheduling.scheduler.pause(seconds, self._dropped)
+        if self._dropped.is_set():
             raise Cancelled
 
     def publish(self, change: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
@@ -82,7 +83,7 @@ class Job:
 
 
 class Background:
-    """Runs the newest work that it was given, on a thread that ends when there is none."""
+    """Runs the newest work that it was given, and drops any older."""
 
     def __init__(
         self, on_error: Callable[[str], Any], lock: StateLock | None = None, policy: Callable[[], Policy] = Policy
@@ -90,8 +91,7 @@ class Background:
         self._on_error, self._lock, self._policy = on_error, lock or StateLock(), policy
         self._job: Job | None = None
         self._waiting: tuple[Callable[[Job], Any], Job] | None = None
-        self._thread: threading.Thread | None = None
-        self._closed = False
+        self._is_serving = self._closed = False
 
     def start(self, work: Callable[[Job], Any]) -> None:
         with self._lock:
@@ -100,9 +100,9 @@ class Background:
                 return
             self._job = Job(self._lock)
             self._waiting = work, self._job
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
-                self._thread.start()
+            if not self._is_serving:
+                self._is_serving = True
+                scheduling.scheduler.start(self._serve)
 
     def cancel(self) -> None:
         with self._lock:
@@ -119,7 +119,7 @@ class Background:
             with self._lock:
                 waiting, self._waiting = self._waiting, None
                 if waiting is None:
-                    self._thread = None
+                    self._is_serving = False
                     return
             work, job = waiting
             try:

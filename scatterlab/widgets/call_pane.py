@@ -16,13 +16,14 @@ from scatterlab.calls.operation import OPERATIONS
 from scatterlab.dtypes import DTYPES
 from scatterlab.editor import editing
 from scatterlab.editor.aiming import aim
-from scatterlab.editor.array_windows import Window, is_large, offsets_in_view, window_on
+from scatterlab.editor.array_windows import Window, exact_text, is_large, offsets_in_view, window_on
 from scatterlab.editor.backward import BackwardScene, why_no_gradient
+from scatterlab.editor.casting import Originals, losses, recast
 from scatterlab.editor.filling import FILLS, fill
 from scatterlab.editor.form import form_of
 from scatterlab.editor.landmarks import broken_entries, offsets_of, wrong_marks
 from scatterlab.editor.naming import with_names
-from scatterlab.editor.parsing import as_dtype, parse_number
+from scatterlab.editor.parsing import as_dtype, parse_array, parse_number
 from scatterlab.editor.presets import presets
 from scatterlab.editor.scene import RESULT, Scene
 from scatterlab.editor.switching import switch
@@ -31,7 +32,7 @@ from scatterlab.frontend.bundle import bundle
 from scatterlab.widgets.pane import Opening, Pane, checked
 
 _MAX_UNDONE, _MAX_UNDONE_BYTES = 200, 2**29
-_MAX_AS_TEXT = 4096
+_MAX_AS_TEXT, _MAX_TYPED_GRADIENT = 4096, 2**18
 
 
 class _Moment(NamedTuple):
@@ -41,6 +42,8 @@ class _Moment(NamedTuple):
     story: str | None = None
     #: A Lab's settings, if what came next changed those too.
     settings: dict[str, Any] | None = None
+    #: The result's gradient, cell by cell, if one was typed.
+    gradient: tuple[str, ...] = ()
 
 
 class CallPane(Pane):
@@ -60,6 +63,7 @@ class CallPane(Pane):
 
     #: What the user calls the arrays of the key.
     _names = traitlets.Tuple()
+    _gradient = traitlets.Tuple()
     #: The settings that Undo or Redo is going back to. A Lab observes this.
     _wanted_settings: Any = traitlets.Any(None)
 
@@ -76,7 +80,7 @@ class CallPane(Pane):
         #: The arrays that names stood for in earlier keys, and the last cell of each kind that the user was led to.
         self._earlier: dict[str, np.ndarray] = {}
         self._led_to: dict[str, int] = {}
-        self._upstream: np.ndarray | None = None
+        self._originals: Originals = {}
         self._marked: Any = None
         self._drawn: tuple[Any, ...] = ()
         self._shown = {
@@ -90,11 +94,11 @@ class CallPane(Pane):
         if self.subject != self._now.subject:
             self._remember(self._next if self._next.subject is self.subject else _Moment(self.subject))
             self.row = self.order_seed = None
-        call, self._names = self._call, tuple(self._now.names)
+        call, self._names, self._gradient = self._call, tuple(self._now.names), self._now.gradient
         is_backward = self.backward and call is not None and why_no_gradient(call) is None
         wrong = None if is_backward else self._wrong_row()
         if self._drawn and call != self._drawn[0] and not self._is_small_edit:
-            self._edition, self._step, self._led_to = self._edition + 1, 0, {}
+            self._edition, self._step, self._led_to, self._originals = self._edition + 1, 0, {}, {}
         drawn = (call, self.order_seed, id(wrong), self.editable, self._now, self._edition, self.backward)
         if drawn == self._drawn:
             return
@@ -103,7 +107,7 @@ class CallPane(Pane):
         if call is None:
             self._scene = None
         elif is_backward:
-            self._take(BackwardScene(call, self._upstream))
+            self._take(BackwardScene(call, self._now.gradient))
         elif type(self._scene) is not Scene or (self._scene.call, self._scene.seed) != (call, seed):
             self._take(Scene(call, seed))
         if wrong is not None and wrong is not self._marked and self._scene:
@@ -113,13 +117,15 @@ class CallPane(Pane):
         self._draw()
 
     def _subject_set_again(self) -> None:
-        if self.comm is not None:
+        if self._line is not None:
             self._edition += 1
             self._changed(None)
 
     def _expect(self, opening: Opening, leaving: dict[str, Any]) -> None:
         """A Lab is about to take this subject and its settings, in place of the settings `leaving`."""
-        self._now, self._next = self._now._replace(settings=leaving), _Moment(opening.subject, opening.names)
+        self._now = self._now._replace(settings=leaving)
+        self._next = _Moment(opening.subject, opening.names, opening.story, gradient=opening.gradient)
+        self.backward = self.backward or bool(opening.gradient)
         if opening.subject == self._now.subject:
             self._remember(self._next)
             self._refresh()
@@ -167,10 +173,17 @@ class CallPane(Pane):
             story=self._now.story or (self._call and self._call.origin),
             editable=self.editable,
             backward=self.backward,
-            whyForward=self._call and self.backward and why_no_gradient(self._call),
+            note=self._note(),
             undo=bool(self._past),
             redo=bool(self._future),
         )
+
+    def _note(self) -> str | None:
+        if isinstance(self._scene, BackwardScene):
+            return self._scene.torch_remark
+        if (call := self._call) is None:
+            return None
+        return (why_no_gradient(call) if self.backward else None) or losses(call, self._originals)
 
     def _centre(self, name: str, window: Window) -> None:
         """The data and the result move together."""
@@ -194,14 +207,14 @@ class CallPane(Pane):
         return self._call
 
     def _commit(self, call: Call, names: Sequence[str] | None = None, story: str | None = None) -> None:
-        moment = _Moment(call, self._now.names if names is None else names, story)
+        moment = _Moment(call, self._now.names if names is None else names, story, gradient=self._now.gradient)
         if call == self._now.subject:
             self._now = moment._replace(story=story or self._now.story)
             self._refresh()
             return
         self._next = moment
         # Linked panes mark their results as stale before the browser sees the new call.
-        with self.hold_sync():
+        with self._holding_state():
             self.subject = call
 
     def _commit_small(self, call: Call) -> None:
@@ -223,7 +236,20 @@ class CallPane(Pane):
             raise ScatterError("The gradient no longer has this cell.")
         upstream = self._scene.upstream.copy()
         upstream.flat[offset] = as_dtype("The gradient", np.array(parse_number(text), object), upstream.dtype)
-        self._upstream, self._drawn = upstream, ()
+        self._type_gradient(upstream)
+
+    def _on_paste_upstream(self, text: str) -> None:
+        if not isinstance(self._scene, BackwardScene):
+            raise ScatterError("The gradient is no longer shown.")
+        old, values = self._scene.upstream, parse_array(text).values
+        if np.squeeze(values).shape not in (np.squeeze(old).shape, ()):
+            raise ScatterError(f"That has shape {values.shape}, but the gradient has the result's, {old.shape}.")
+        self._type_gradient(np.resize(as_dtype("The gradient", values, old.dtype), old.shape))
+
+    def _type_gradient(self, upstream: np.ndarray) -> None:
+        if upstream.size > _MAX_TYPED_GRADIENT:
+            raise ScatterError(f"A gradient of over {_MAX_TYPED_GRADIENT:,} cells cannot be typed. Use call.gradients.")
+        self._remember(self._now._replace(gradient=tuple(map(exact_text, upstream.flat))))
         self._refresh()
 
     def _on_paste(self, name: str, text: str) -> None:
@@ -237,7 +263,8 @@ class CallPane(Pane):
         self._commit(editing.set_shape(self._edited, name, text))
 
     def _on_dtype(self, name: str, text: str) -> None:
-        self._commit_small(editing.set_dtype(self._edited, name, text))
+        call, self._originals = recast(self._edited, name, text, self._originals)
+        self._commit_small(call)
 
     def _on_fill(self, name: str, how: str, seed: str) -> None:
         number = parse_number(seed)
@@ -258,7 +285,12 @@ class CallPane(Pane):
 
     def _on_preset(self, title: str) -> None:
         preset, self._earlier = presets()[title], {}
-        self._commit(preset.call, (), f"{preset.title}. {preset.story}")
+        story = f"{preset.title}. {preset.story}"
+        if self._settings:
+            # In a Lab, a report's route must not outlive the report.
+            self._open(Opening(preset.call, story=story))
+        else:
+            self._commit(preset.call, (), story)
 
     def _on_aim(self, source: int, cell: int) -> None:
         self._commit_small(aim(self._edited, source, cell))
@@ -287,7 +319,7 @@ class CallPane(Pane):
         moment = origin.pop()
         destination.append(self._now._replace(settings=moment.settings and dict(self._settings)))
         self._now = moment._replace(settings=None)
-        with self.hold_sync():
+        with self._holding_state():
             if self.subject != moment.subject:
                 self.subject = moment.subject
                 self.row = self.order_seed = None

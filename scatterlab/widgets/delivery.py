@@ -6,27 +6,27 @@ threads have sent since the last poll is then sent again, from the handler of th
 
 from __future__ import annotations
 
-import threading
 import uuid
 import weakref
 from collections.abc import Callable
 
+from scatterlab.widgets import scheduling
+
 #: Tells this process's widgets from those of other kernels on the same page.
 KERNEL = uuid.uuid4().hex[:12]
-THREAD_NAME = "scatterlab-widget"
 
 _unconfirmed: dict[weakref.WeakMethod[Callable[[], object]], None] = {}
 
 
 def send_again_later(send: Callable[[], object]) -> None:
     """Call this after sending something. `send` is a bound method that sends its present value."""
-    if threading.current_thread().name == THREAD_NAME:
+    if scheduling.scheduler.is_within_work():
         _unconfirmed[weakref.WeakMethod(send, lambda gone: _unconfirmed.pop(gone, None))] = None
 
 
 def is_working() -> bool:
     """Whether a poll could bring anything."""
-    return any(thread.name == THREAD_NAME for thread in threading.enumerate()) or bool(_unconfirmed)
+    return scheduling.scheduler.is_busy() or bool(_unconfirmed)
 
 
 def catch_up() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from scatterlab.teaching.records import FILE_NAME, Record, RecordFile, key_of
 from scatterlab.widgets.base import Widget
 
 _ASKS_ONLY = " Also say whether it is the only possible result."
+#: What the browser says that the notebook is called now, by the name that the kernel was started with.
+_renamed: dict[str, str] = {}
 
 
 class Exercise(Widget):
@@ -52,17 +54,37 @@ class Exercise(Widget):
         self._prompt = prompt
         super().__init__(**traits)
         notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
-        folder = notebook.parent if notebook.is_absolute() and notebook.parent.is_dir() else Path()
+        self._folder = folder = notebook.parent if notebook.is_absolute() and notebook.parent.is_dir() else Path()
         self._file = None
         if not isinstance(progress, bool):
             self._file = RecordFile(Path(progress))
         elif progress and hasattr(get_ipython(), "kernel"):
             self._file = RecordFile(folder / FILE_NAME)
-        self._record = (self._file and self._file.get(key_of(self._own))) or Record()
-        self._record.lesson = notebook.stem or self._record.lesson
+        self._find_record(_renamed.get(str(notebook), notebook.stem))
         #: The misconception that is being practised, in place of the exercise's own question.
         self._practised: str | None = None
         self._on_return()
+        self._connect()
+
+    def _find_record(self, lesson: str) -> None:
+        def is_gone(other: str) -> bool:
+            return not (lesson and (self._folder / f"{other}.ipynb").exists())
+
+        self._lesson = lesson
+        self._stored_as, self._record = (
+            self._file.get(key_of(self._own), lesson, is_gone) if self._file else (None, Record())
+        )
+        self._record.lesson = lesson or self._record.lesson
+
+    def _on_notebook(self, path: str) -> None:
+        lesson = _renamed[str(Path(os.environ.get("JPY_SESSION_NAME", "")))] = PurePosixPath(path).stem
+        if lesson == self._lesson or not self._file:
+            return
+        self._find_record(lesson)
+        if self._stored_as:
+            self._stored_as = self._file.put(key_of(self._own), self._record, self._stored_as)
+        if not self._practised:
+            self._on_return()
 
     def _pose(self, question: Question) -> None:
         self._question, self._windows = question, dict[str, Window]()
@@ -121,7 +143,7 @@ class Exercise(Widget):
         if attempt:
             record.count(attempt)
         if self._file:
-            self._file.put(key_of(self._own), record)
+            self._stored_as = self._file.put(key_of(self._own), record, self._stored_as)
 
     def _on_reveal(self) -> None:
         if self.mark is None:

@@ -131,7 +131,7 @@ class GraphPane(Pane, HasRoute):
     def _adopt(self, made: tuple[Any, ...], sides: list[_Side]) -> None:
         self._made, self._sides = made, sides
         operators = [Counter(map(_kind, _nodes(side))) for side in sides]
-        with self.hold_sync():
+        with self._holding_state():
             self._show(sides=[_described(side, other) for side, other in zip(sides, operators[::-1])], stale=False)
             self._on_node(*self._node or (0, None))
 

@@ -22,7 +22,7 @@ from scatterlab.files import write_file
 from scatterlab.releases.tools import cache_folder
 
 VERSION = 1
-_KEPT_SECONDS = 90 * 24 * 60 * 60
+_KEPT_SECONDS, _MAX_KEPT = 90 * 24 * 60 * 60, 5
 #: How many Labs the running cell has displayed, by the message that runs it.
 _displayed: Counter[str] = Counter()
 
@@ -63,10 +63,12 @@ class Place:
     def _file(self) -> Path:
         return cache_folder() / "labs" / f"{hashlib.sha256(repr(self).encode()).hexdigest()[:24]}.json"
 
-    def document(self, kept: Kept) -> dict[str, Any]:
-        return {"version": VERSION, "number": self.number, **asdict(kept)}
+    def document(self, kept: list[Kept]) -> dict[str, Any]:
+        """`kept` has the newest edit first, and then those that are still on offer."""
+        newest, *older = kept[:_MAX_KEPT] or [Kept()]
+        return {"version": VERSION, "number": self.number, **asdict(newest), "earlier": list(map(asdict, older))}
 
-    def store(self, kept: Kept) -> None:
+    def store(self, kept: list[Kept]) -> None:
         """The notebook has it too, so a cache that cannot be written costs nothing that was saved."""
         with contextlib.suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -75,8 +77,8 @@ class Place:
                 if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
                     file.unlink()
 
-    def earlier(self) -> Kept | None:
-        """The newest edit that was kept for this Lab. Whatever is damaged, or of another version, is passed over."""
+    def earlier(self) -> list[Kept]:
+        """What was last kept for this Lab. Whatever is damaged, or of another version, is passed over."""
         documents: list[Any] = []
         with contextlib.suppress(OSError, ValueError):
             documents.append(json.loads(self._file.read_bytes()))
@@ -85,14 +87,18 @@ class Place:
                 each for each in json.loads(Path(self.notebook).read_bytes())["cells"] if each.get("id") == self.cell
             )
             documents += [output.get("metadata", {}).get("scatterlab") for cell in cells for output in cell["outputs"]]
-        found = [Kept(each["text"], each["report"], each["time"]) for each in documents if self._is_its_own(each)]
-        return max(found, key=lambda kept: kept.time, default=None)
+        own = [
+            each
+            for each in documents
+            if _is_an_edit(each) and (each.get("version"), each.get("number")) == (VERSION, self.number)
+        ]
+        newest: Any = max(own, key=lambda document: document["time"], default={})
+        older = newest.get("earlier")
+        edits = filter(_is_an_edit, [newest, *(older if isinstance(older, list) else ())])
+        return [Kept(each["text"], each["report"], each["time"]) for each in edits if each["text"] or each["report"]]
 
-    def _is_its_own(self, document: Any) -> bool:
-        if not isinstance(document, dict) or (document.get("version"), document.get("number")) != (
-            VERSION,
-            self.number,
-        ):
-            return False
-        texts = (document.get(name, 0) for name in ("text", "report"))
-        return isinstance(document.get("time"), int | float) and all(isinstance(each, str | None) for each in texts)
+
+def _is_an_edit(document: Any) -> bool:
+    if not isinstance(document, dict) or not isinstance(document.get("time"), int | float):
+        return False
+    return all(isinstance(document.get(name, 0), str | None) for name in ("text", "report"))

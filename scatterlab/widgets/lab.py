@@ -20,7 +20,7 @@ from scatterlab.widgets.call_pane import CallPane
 from scatterlab.widgets.code_pane import CodePane
 from scatterlab.widgets.graph_pane import GraphPane
 from scatterlab.widgets.keeping import Kept, Place
-from scatterlab.widgets.pane import HasSubject, Opening
+from scatterlab.widgets.pane import HasSubject, Opening, is_program
 from scatterlab.widgets.program_pane import ProgramPane
 from scatterlab.widgets.release_pane import ReleasePane
 from scatterlab.widgets.routes import ROUTE, HasRoute
@@ -48,13 +48,19 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
     #: As in every widget.
     _withheld: Any = traitlets.Any(frozenset())
 
+    #: Whether the Lab itself is changing its settings.
+    _is_applying = False
+
     def __init__(self, subject: Any = None, **traits: Any) -> None:
         self._parts: list[ipywidgets.Widget] = []
+        self._panes: list[Any] = []
         self._links: list[Any] = []
         self._lock = StateLock()
         #: Where its last edit is kept, what it opened with, and that edit. None until it is displayed in a cell.
         self._place: Place | None = None
-        self._unedited = self._kept = Kept()
+        self._unedited, self._kept = Kept(), list[Kept]()
+        #: Whether a subject is being opened, and not derived from the one before by an edit.
+        self._is_opening = False
         super().__init__(subject=subject, **traits)
         subject, route = self.subject, self._route_traits() | {"step": self.step}
         self._verdicts = VerdictPane(subject, _lock=self._lock, **route)
@@ -66,8 +72,9 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         self._releases = ReleasePane(subject, _lock=self._lock, **route, layout=_FULL_WIDTH)
         side = ipywidgets.VBox([self._verdicts, self._code], layout={"flex": "1 1 340px", "min_width": "0"})
         panes = [self._verdicts, self._writes, self._graph, self._code, self._program, self._audit, self._releases]
-        self._parts = [*panes, side, side.layout, self.layout]
+        self._panes, self._parts = panes, [*panes, side, side.layout, self.layout]
         for pane in panes:
+            pane._copy_owner = self
             pane.observe(self._opened, "_opening")
             shared = ("subject", "call_number", "_withheld", *((*ROUTE, "step") if isinstance(pane, HasRoute) else ()))
             self._links += [traitlets.link((self, name), (pane, name)) for name in shared]
@@ -78,20 +85,31 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         self._links += [
             traitlets.dlink((self, "step"), (self._audit, "step")),
             traitlets.dlink((self._audit, "rewritten"), (self._graph, "rewritten")),
-            traitlets.dlink((self._verdicts, "_conclusion"), (self._program, "_conclusion")),
+            *(
+                traitlets.dlink((self._verdicts, "_inquiry"), (pane, "_inquiry"))
+                for pane in (self._program, self._releases)
+            ),
         ]
         self._graph.observe(self._make_room, ["beside", "rewritten"])
         self.observe(self._settings_changed, list(ROUTE))
         for pane, name in self._setting_traits():
             pane.observe(self._settings_changed, name)
-        self._writes.observe(self._settings_changed, "_names")
+        self._writes.observe(self._settings_changed, ["_names", "_gradient"])
         self._writes.observe(self._settings_wanted, "_wanted_settings")
         self._settings_changed(None)
+        if is_program(subject):
+            usual = {"exporter": EXPORTER_NAMES[0], "opset": 18, "provider": "cpu"}
+            self._own_settings = self._settings_now() | {name: traits.get(name, usual[name]) for name in usual}
         for pane in (self._writes, self._verdicts, self._program):
             pane.observe(self._copy_outdated, "_state")
         self.layout.flex_flow = "row wrap"
         self.add_class("scatterlab-lab")
+        self._mark_as_live()
         self.children = [self._program, self._audit, self._writes, self._graph, side, self._releases]
+
+    @property
+    def _messenger(self) -> Any:
+        return self._program
 
     def share(self) -> str:
         """A short text from which `restore` brings back the call and every setting."""
@@ -104,30 +122,69 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
     def _open(self, opening: Opening) -> None:
         settings = opening.settings
         with self._lock:
-            before = self._settings()
+            before, own = self._settings(), self._own_settings
             try:
                 self._withheld = self._withheld | _releases_in(settings if opening.is_shared else {})
+                self._take_own_settings_back()
                 self._apply(settings | {"order_seed": None})
             except (ScatterError, traitlets.TraitError) as error:
                 self._apply(before)
+                self._own_settings = own
                 raise ScatterError(f"This shared Lab has a setting that cannot be used. {error}") from None
+            if opening.route:
+                self._set_own_settings_aside()
             self._writes._expect(opening, leaving=before)
-            self.call_number = 0
-            self.subject = opening.subject
+            self.call_number, self._is_opening = 0, True
+            try:
+                self.subject = opening.subject
+            finally:
+                self._is_opening = False
             seed = settings.get("order_seed") if opening.is_shared else None
             self._apply(opening.route | {"order_seed": seed if type(seed) is int and seed >= 0 else None})
+            self._verdicts._expect(opening)
+            self._program._list_only(opening.subject)
+
+    @traitlets.observe("subject")
+    def _take_route(self, change: Any) -> None:
+        """This comes before the links, so a pane that holds the subject already has derived it from the one before."""
+        if self._panes:
+            if not self._is_opening and not any(pane.subject is change.new for pane in self._panes):
+                self._take_own_settings_back()
+                self.call_number = 0
+                self._program._list_only(change.new)
+            if is_program(change.new):
+                self._set_own_settings_aside()
+        self._is_applying = True
+        try:
+            super()._take_route(change)
+        finally:
+            self._is_applying = False
+
+    @traitlets.observe(*ROUTE)
+    def _note_own_setting(self, change: Any) -> None:
+        """What the user sets from Python is theirs, also while a report is open."""
+        if self._own_settings and not self._is_applying:
+            is_from_a_pane = any(getattr(pane, change.name, change.old) == change.new for pane in self._panes)
+            self._own_settings |= {} if is_from_a_pane else {change.name: change.new}
 
     def _apply(self, settings: dict[str, Any]) -> None:
-        for owner, name in [*((self, name) for name in ROUTE), *self._setting_traits()]:
-            if name in settings:
-                setattr(owner, name, settings[name])
+        was_applying, self._is_applying = self._is_applying, True
+        try:
+            for owner, name in [*((self, name) for name in ROUTE), *self._setting_traits()]:
+                if name in settings:
+                    setattr(owner, name, settings[name])
+        finally:
+            self._is_applying = was_applying
 
     def _setting_traits(self) -> list[tuple[Any, str]]:
         return [*((self._verdicts, name) for name in AXES), (self._graph, "beside"), (self._writes, "order_seed")]
 
+    def _settings_now(self) -> dict[str, Any]:
+        return self._route_traits() | {name: getattr(pane, name) for pane, name in self._setting_traits()}
+
     def _settings(self) -> dict[str, Any]:
-        names = {"names": list(self._writes._names)} if self._writes._names else {}
-        return self._route_traits() | {name: getattr(pane, name) for pane, name in self._setting_traits()} | names
+        typed = {"names": self._writes._names, "gradient": self._writes._gradient}
+        return self._settings_now() | {name: list(texts) for name, texts in typed.items() if texts}
 
     def _opened(self, change: Any) -> None:
         if change.new is not None:
@@ -156,7 +213,7 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         with self._lock:
             for link in getattr(self, "_links", ()):
                 link.unlink()
-            parts, self._parts, self._links = getattr(self, "_parts", []), [], []
+            parts, self._parts, self._panes, self._links = getattr(self, "_parts", []), [], [], []
             super().close()
             for part in parts:
                 part.close()
@@ -177,9 +234,8 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
 
     def _ipython_display_(self) -> None:
         if self._place is None and self.comm is not None and (place := Place.of_next_lab()):
-            self._place, self._unedited, earlier = place, self._now_kept(), place.earlier()
-            self._kept = earlier or Kept()
-            self._program._earlier = None if earlier in (self._unedited, Kept()) else earlier
+            self._place, self._unedited, self._kept = place, self._now_kept(), place.earlier()
+            self._program._earlier = [each for each in self._kept if each != self._unedited]
         super()._ipython_display_()
 
     @property
@@ -196,12 +252,13 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
         if self._place is None:
             return {}
         now = self._now_kept()
-        # Until there is an edit, the earlier one stays kept for as long as it is on offer.
-        kept = now if now != self._unedited else self._program._earlier or Kept()
+        # Earlier edits stay kept for as long as they are on offer.
+        is_edited = now not in (self._unedited, Kept())
+        kept = list(dict.fromkeys([*([now] if is_edited else []), *self._program._earlier]))
         if kept != self._kept:
             self._kept = kept
             self._place.store(kept)
-        return {"scatterlab": self._place.document(self._kept)} if self._kept != Kept() else {}
+        return {"scatterlab": self._place.document(self._kept)} if self._kept else {}
 
 
 def _releases_in(setting: Any) -> set[Release]:

@@ -9,6 +9,7 @@ from typing import Any
 import traitlets
 
 from scatterlab.calls.call import Call
+from scatterlab.editor.backward import usable_gradient
 from scatterlab.editor.naming import usable_names
 from scatterlab.editor.presets import opening_call
 from scatterlab.editor.sharing import read_shared
@@ -45,11 +46,18 @@ class Opening:
     names: tuple[str, ...] = ()
     #: Whether the settings come from a shared text, and not from this user's own choices.
     is_shared: bool = False
+    #: What a preset says of itself.
+    story: str | None = None
+    #: The gallery's entry that the subject comes from.
+    case: Any = None
+    #: The result's gradient, as texts, if one was typed.
+    gradient: tuple[str, ...] = ()
 
     @staticmethod
     def of_shared(text: str) -> Opening:
         call, settings = read_shared(text)
-        return Opening(call, settings, names=usable_names(settings.pop("names", ())), is_shared=True)
+        names, gradient = usable_names(settings.pop("names", ())), usable_gradient(settings.pop("gradient", ()))
+        return Opening(call, settings, names=names, is_shared=True, gradient=gradient)
 
 
 class _Subject(traitlets.Any):
@@ -103,6 +111,7 @@ class Pane(Widget, HasSubject):
         self._prepare()
         self.observe(self._changed, list(self._inputs))
         self._changed(None)
+        self._connect()
 
     def _prepare(self) -> None:
         """Set up private attributes, before the first `_refresh`."""
@@ -111,7 +120,7 @@ class Pane(Widget, HasSubject):
         raise NotImplementedError
 
     def _changed(self, change: Any) -> None:
-        if self.comm is not None:
+        if not self._is_closed:
             self._lock.soon(self._refresh)
 
     def _show(self, **changes: Any) -> None:

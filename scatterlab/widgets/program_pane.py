@@ -6,7 +6,6 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -24,7 +23,7 @@ from scatterlab.resource_limits import check_bytes
 from scatterlab.verdicts.verdict import Verdict
 from scatterlab.widgets.background import Job, message_of
 from scatterlab.widgets.keeping import Kept
-from scatterlab.widgets.pane import Opening, Pane, is_program
+from scatterlab.widgets.pane import Opening, Pane, checked, is_program
 from scatterlab.widgets.routes import HasRoute
 
 _MAX_LISTED = 1000
@@ -34,35 +33,37 @@ class ProgramPane(Pane, HasRoute):
     """Open a bug report as the subject, and choose among its scatters. Code runs only when its button is pressed."""
 
     _esm = bundle("program.js")
-    _inputs = ("subject", "call_number", "row", "_earlier")
+    _inputs = ("subject", "call_number", "row", "_earlier", "_inquiry")
 
     #: A row of a report on the subject. The first scatter that went wrong in it is marked.
     row: Any = traitlets.Any(None)
 
-    _conclusion = traitlets.Dict(default_value=None, allow_none=True)
+    #: In a Lab, what is known of the subject. The first line is its conclusion.
+    _inquiry: Any = traitlets.Any(None)
 
-    #: What this Lab held when its cell was last run, until the user takes it back or lets it go.
-    _earlier: Any = traitlets.Any(None)
+    #: What this Lab held when its cell was last run, the newest first, until the user takes it back or lets it go.
+    _earlier: Any = traitlets.List()
     #: The text that was last run here.
     _pasted = traitlets.Unicode(None, allow_none=True)
 
-    @traitlets.observe("_conclusion")
-    def _show_conclusion(self, change: Any) -> None:
-        self._show(conclusion=change.new)
+    @traitlets.observe("_inquiry")
+    def _follow_inquiry(self, change: Any) -> None:
+        if change.old:
+            change.old.unobserve(self._changed, "conclusion")
+        change.new.observe(self._changed, "conclusion")
 
     def _prepare(self) -> None:
-        self._loading = self._background(lambda message: self._show(busy=None, error=message))
+        self._loading = self._background(self._could_not_open)
         self._checking = self._background(lambda message: self._show(error=message))
         # It stays listed while one of its calls is being edited.
         self._program: Any = None
         #: The browser's name for the upload that is arriving, and its folder.
         self._upload: tuple[str, tempfile.TemporaryDirectory[str]] | None = None
-        #: The gallery's entry that is open with its subject, and the settings from before it brought its own.
-        self._case: tuple[Entry, Any] | None = None
-        self._own_settings: dict[str, Any] | None = None
+        #: What is being opened, as the first line calls it if that fails.
+        self._given = ""
         self._verdicts: dict[int, str] = {}
         self._before: Any = None
-        self._shown = {"busy": None, "error": None, "gallery": None}
+        self._shown = {"busy": None, "error": None, "unopened": None, "gallery": None}
 
     def _refresh(self) -> None:
         if self.subject is not self._before:
@@ -84,52 +85,76 @@ class ProgramPane(Pane, HasRoute):
             "number": self.call_number,
             "culprit": getattr(self.row, "culprit", None) if is_open else None,
         }
-        entry = self._case[0] if self._case and self._case[1] == self.subject else None
-        case = entry and {"title": entry.title, "summary": entry.summary, "link": entry.link}
-        self._show(program=program, case=case, earlier=self._earlier is not None)
+        inquiry = self._inquiry if self._inquiry and self._inquiry.subject == self.subject else None
+        entry = inquiry and inquiry.case
+        self._show(
+            program=program,
+            case=entry and {"title": entry.title, "summary": entry.summary, "link": entry.link},
+            conclusion=inquiry and inquiry.conclusion,
+            earlier=[each.time for each in self._earlier],
+        )
+
+    def _list_only(self, subject: Any) -> None:
+        """A Program stays listed while a call of its own is edited, but not once something else is opened."""
+        self._program = subject if is_program(subject) else None
+        if self.subject is subject:
+            self._refresh()
+
+    def _could_not_open(self, message: str) -> None:
+        self._show(busy=None, error=message, unopened=self._given)
+
+    @contextlib.contextmanager
+    def _opening_of(self, given: str) -> Iterator[None]:
+        self._given = given
+        self._show(error=None, unopened=None)
+        try:
+            yield
+        except ScatterError as error:
+            self._could_not_open(str(error))
+            raise
 
     def _load(self, activity: str, make: Callable[[], Any], entry: Entry | None = None) -> None:
         def adopt(subject: Any) -> None:
-            own, route = self._own_settings or self._route_traits() | self._settings, {}
+            route = {}
             if entry:
                 route = {name: getattr(entry, name) for name in ("exporter", "opset", "provider", "repeats")}
                 route |= {"dynamic": False, "lowering": None}
-            self._program = None
-            self._open(Opening(subject, route=route))
-            if entry:
-                self._case, self._own_settings = (entry, subject), own
+            self._open(Opening(subject, route=route, case=entry))
             self._show(busy=None, opened=self._shown.get("opened", 0) + 1)
-            self._refresh()
 
-        self._show(busy=activity, error=None)
+        self._show(busy=activity)
         self._loading.start(lambda job: job.publish(adopt, make()))
 
     def _open(self, opening: Opening) -> None:
-        """A gallery case's settings last only until the next thing is opened."""
-        own = self._own_settings or {}
-        super()._open(replace(opening, settings=own | opening.settings))
-        self._case = self._own_settings = None
-        # A Lab has taken the settings by now. Alone, the pane keeps the route that a Program brought.
-        if not self._settings:
-            brought = ("exporter", "opset", "provider") if is_program(self.subject) else ()
-            for name, value in ({name: own[name] for name in own if name not in brought} | opening.route).items():
-                setattr(self, name, value)
+        if self._settings:
+            # A Lab takes it, with all its settings.
+            super()._open(opening)
+        else:
+            self._take_own_settings_back()
+            if opening.route or is_program(opening.subject):
+                self._set_own_settings_aside()
+            super()._open(opening)
+            self._apply(opening.route)
+            self._list_only(opening.subject)
+        self._on_stop()
 
     def _on_run(self, text: str) -> None:
-        if is_shared(text):
-            self._on_restore(text)
-            self._show(opened=self._shown.get("opened", 0) + 1)
-        else:
-            self._pasted = text
-            self._load("Running the code", lambda: from_code(text))
+        with self._opening_of("what was pasted"):
+            if is_shared(text):
+                self._on_restore(text)
+                self._show(opened=self._shown.get("opened", 0) + 1)
+            else:
+                self._pasted = text
+                self._load("Running the code", lambda: from_code(text))
 
     def _on_stop(self) -> None:
         self._loading.cancel()
-        self._show(busy=None, error=None)
+        self._show(busy=None, error=None, unopened=None)
 
     def _on_upload(self, upload: str, name: str, size: int, start: int, content: bytes = b"") -> None:
         """One piece of a file. The server takes only small messages. A newer upload replaces an older one."""
-        check_bytes(name, max(size, start + len(content)))
+        with self._opening_of(PureWindowsPath(name).name):
+            check_bytes(name, max(size, start + len(content)))
         if self._upload is None or self._upload[0] != upload:
             self._upload = upload, tempfile.TemporaryDirectory(prefix="scatterlab-")
         plain = PureWindowsPath(name).name
@@ -146,6 +171,10 @@ class ProgramPane(Pane, HasRoute):
             raise ScatterError("No file has arrived.")
         folder, self._upload = self._upload[1], None
         files = sorted(Path(folder.name).iterdir())
+        with self._opening_of(", ".join(file.name for file in files)):
+            return self._open_files(folder, files)
+
+    def _open_files(self, folder: tempfile.TemporaryDirectory[str], files: list[Path]) -> str | None:
         if len(files) == 1 and not is_data(files[0]):
             with _as_uploaded(folder):
                 return read_text(files[0])
@@ -158,7 +187,7 @@ class ProgramPane(Pane, HasRoute):
             with _as_uploaded(folder):
                 return load_files(files)
 
-        self._load(f"Opening {', '.join(file.name for file in files)}", load)
+        self._load(f"Opening {self._given}", load)
         return None
 
     def _on_call(self, number: int, alone: bool = False) -> None:
@@ -198,15 +227,18 @@ class ProgramPane(Pane, HasRoute):
 
     def _on_entry(self, number: int) -> None:
         entry = gallery()[number]
-        self._load("Opening the case", entry.subject, entry)
+        with self._opening_of("the gallery's case"):
+            self._load("Opening the case", entry.subject, entry)
 
-    def _on_earlier(self, wanted: bool) -> str | None:
-        """Take back the call and the settings. A report goes back as text, for the user to run."""
-        earlier: Kept | None = self._earlier
-        if wanted and earlier and earlier.text:
-            self._on_restore(earlier.text)
-        self._earlier = None
-        return earlier.report if wanted and earlier else None
+    def _on_earlier(self, number: int | None) -> str | None:
+        """Take back one call with its settings, or with None forget all. A report goes back as text, to be run."""
+        wanted: Kept | None = (
+            None if number is None else self._earlier[checked("number", number, range(len(self._earlier)))]
+        )
+        if wanted and wanted.text:
+            self._on_restore(wanted.text)
+        self._earlier = [each for each in self._earlier if wanted and each != wanted]
+        return wanted.report if wanted else None
 
     def _static_html(self) -> str:
         return str(self.subject._repr_html_())

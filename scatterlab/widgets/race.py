@@ -58,6 +58,7 @@ class RacePane(Widget):
             self._change(settings)
         self.schedule = list(schedule)
         self._draw()
+        self._connect()
 
     @traitlets.validate("subject")
     def _check_subject(self, proposal: Any) -> Any:
@@ -99,7 +100,7 @@ class RacePane(Widget):
         self._draw()
 
     def _go(self, schedule: Sequence[int], ahead: Sequence[int]) -> None:
-        with self.hold_sync():
+        with self._holding_state():
             self.schedule = list(schedule)
             self._ahead = list(ahead)
             self._draw()

@@ -31,6 +31,9 @@ class ReleasePane(Pane, HasRoute):
     history: Any = traitlets.Any(None, read_only=True)
     report: Any = traitlets.Any(None, read_only=True)
 
+    #: In a Lab, what is known of the subject. A run as reported becomes part of that.
+    _inquiry: Any = traitlets.Any(None)
+
     def _prepare(self) -> None:
         self._work = self._background(lambda message: self._show(busy=None, error=message))
         self._subject: Any = None
@@ -134,6 +137,10 @@ class ReleasePane(Pane, HasRoute):
                 for row in report._all_rows
             ]
             self._show(finding={"summary": report.summary, "rows": rows}, reply=None, busy=None)
+            if self._inquiry:
+                self._inquiry.add_as_reported(report)
+                for row in [each for each in report._concluded.failing if releases_on(each.route)][:1]:
+                    self._go_to(row)
 
         self._start("Running it as reported", lambda job: job.publish(adopt, reproduce(subject, progress=False)))
 

@@ -77,6 +77,9 @@ class HasRoute(traitlets.HasTraits):
     #: How many times each route is run, to catch races.
     repeats = traitlets.Int(1, min=1)
 
+    #: The user's settings from before a report brought its own.
+    _own_settings: dict[str, Any] | None = None
+
     @property
     def route(self) -> Route:
         """The selected route."""
@@ -102,6 +105,21 @@ class HasRoute(traitlets.HasTraits):
     @traitlets.default("provider")
     def _usual_provider(self) -> str:
         return usual_route(self.subject, self.step)[2] or "cpu"
+
+    def _settings_now(self) -> dict[str, Any]:
+        return self._route_traits()
+
+    def _apply(self, settings: dict[str, Any]) -> None:
+        for name in settings.keys() & set(ROUTE):
+            setattr(self, name, settings[name])
+
+    def _set_own_settings_aside(self) -> None:
+        """A report is about to bring a route, which is not to outlive it."""
+        self._own_settings = self._own_settings or self._settings_now()
+
+    def _take_own_settings_back(self) -> None:
+        own, self._own_settings = self._own_settings, None
+        self._apply(own or {})
 
     @traitlets.observe("subject")
     def _take_route(self, change: Any) -> None:

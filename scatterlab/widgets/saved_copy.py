@@ -31,12 +31,21 @@ class HasSavedCopy:
     _copying: Background | None = None
     _copy: tuple[dict[str, str], dict[str, Any]] | None = None
 
+    @property
+    def _messenger(self) -> Any:
+        """The Widget through which the page is reached."""
+        return self
+
+    def _mark_as_live(self: Any) -> None:
+        self._copy_token = uuid.uuid4().hex[:12]
+        self.add_class(f"live-{self._copy_token}")
+
     def _static_html(self) -> str:
         """What a saved notebook shows where there is no kernel."""
         raise NotImplementedError
 
     def _keep(self) -> dict[str, Any]:
-        """Store whatever must outlive the kernel, and return metadata for the copy. This is called without the lock."""
+        """Store whatever must outlive the kernel, and return metadata for the copy."""
         return {}
 
     def _ipython_display_(self: Any) -> None:
@@ -45,9 +54,7 @@ class HasSavedCopy:
         if not hasattr(get_ipython(), "kernel") or self.comm is None:
             display({"text/plain": repr(self)}, raw=True)
             return
-        if self._copy_token is None:
-            self._copy_token, self._copying = uuid.uuid4().hex[:12], Background(self.log.warning, self._lock)
-            self.add_class(f"live-{self._copy_token}")
+        self._copying = self._copying or Background(self.log.warning, self._lock)
         self._copy = self._copied(), self._keep()
         # The widget's own output is never updated, so it must hold nothing that can go stale.
         live = {kind: value for kind, value in data.items() if not kind.startswith("text/")}
@@ -63,18 +70,25 @@ class HasSavedCopy:
             self._copying.start(self._renew_copy)
 
     def _renew_copy(self, job: Job) -> None:
-        def renew(metadata: dict[str, Any]) -> None:
-            if (copy := (self._copied(), metadata)) != self._copy:
-                self._copy = copy
-                self._send_copy()
-                send_again_later(self._send_copy)
-
         job.pause(_SETTLE_SECONDS)
-        job.publish(renew, self._keep())
+        job.publish(self._take_copy, self._keep())
+
+    def _renew_copy_now(self) -> None:
+        if self._copying is not None:
+            self._take_copy(self._keep())
+
+    def _take_copy(self, metadata: dict[str, Any]) -> None:
+        if (copy := (self._copied(), metadata)) != self._copy:
+            self._copy = copy
+            self._send_copy()
+            send_again_later(self._send_copy)
 
     def _send_copy(self) -> None:
+        """A page that was reloaded ignores the first of these two, and a notebook other than Jupyter's the second."""
         if self._copy and self._copy_token:
-            update_display(self._copy[0], metadata=self._copy[1], raw=True, display_id=self._copy_token)
+            data, metadata = self._copy
+            update_display(data, metadata=metadata, raw=True, display_id=self._copy_token)
+            self._messenger._tell_page({"copy": {"token": self._copy_token, "data": data, "metadata": metadata}})
 
     def _close_copy(self) -> None:
         if self._copying is not None:

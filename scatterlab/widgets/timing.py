@@ -40,10 +40,11 @@ class TimingPane(Widget):
         #: What the menus offer: the usual choices, and any that came from Python.
         self._workloads: dict[str, str | Workload] = {name: name for name in WORKLOADS}
         self._providers: dict[str, Any] = {name: name for name in PROVIDER_NAMES}
-        #: The last plot that a change of settings cleared. Going back to its settings brings it back.
-        self._cleared: tuple[Any, Timings] = None, Timings([])
+        #: The plots that changes of settings cleared. Going back to the settings of one brings it back.
+        self._cleared: list[tuple[Any, Timings]] = []
         self.observe(lambda change: self._lock.soon(lambda: self._change(change.old)), "sweep")
         self._clear()
+        self._connect()
 
     def start(self) -> None:
         """Measure in the background, in place of any earlier measurements."""
@@ -68,9 +69,10 @@ class TimingPane(Widget):
         self._draw(running=self.running)
 
     def _change(self, old: Sweep) -> None:
-        settings, earlier = self._cleared
-        self._cleared = (_settings_of(old), self.timings) if self.timings.points else self._cleared
-        self._clear(earlier if settings == _settings_of(self.sweep) else None)
+        if self.timings.points:
+            self._cleared = [each for each in self._cleared if each[0] != _settings_of(old)]
+            self._cleared.append((_settings_of(old), self.timings))
+        self._clear(next((plot for settings, plot in self._cleared if settings == _settings_of(self.sweep)), None))
 
     def _clear(self, leaving: Timings | None = None) -> None:
         with self._lock:

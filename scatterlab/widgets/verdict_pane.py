@@ -7,7 +7,6 @@ from typing import Any
 
 import traitlets
 
-from scatterlab.api.report import Report
 from scatterlab.errors import ScatterError
 from scatterlab.exporters.export import EXPORTER_NAMES, exporter_named
 from scatterlab.frontend.bundle import bundle
@@ -16,14 +15,14 @@ from scatterlab.markup import html_table, shortened
 from scatterlab.providers.discovery import usual_providers
 from scatterlab.providers.provider import PROVIDER_NAMES
 from scatterlab.reproducing.shrinking import shrink
-from scatterlab.verdicts.comparison import examiners_for, notes_of, take_route
-from scatterlab.verdicts.conclusion import Concluded, conclude
+from scatterlab.verdicts.comparison import take_route
 from scatterlab.verdicts.planning import Planned, routes_for, who_asked
 from scatterlab.verdicts.route import Route, releases_on
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import REPORTABLE, Asked
 from scatterlab.widgets.background import Job
-from scatterlab.widgets.pane import Pane, checked
+from scatterlab.widgets.inquiry import Inquiry
+from scatterlab.widgets.pane import Opening, Pane, checked
 from scatterlab.widgets.routes import ROUTE, HasRoute, checked_choice, own_provider, provider_name, usual_route
 from scatterlab.widgets.row_details import row_details
 
@@ -46,8 +45,8 @@ class VerdictPane(Pane, HasRoute):
     #: The selected entry's row of the report. None until it has been judged for the present subject.
     row: Any = traitlets.Any(None, read_only=True)
 
-    #: The conclusion, for a Lab to show as its first line. None until enough routes have been judged.
-    _conclusion: Any = traitlets.Dict(default_value=None, allow_none=True)
+    #: What is known of the present subject. A Lab's other panes read it too.
+    _inquiry: Any = traitlets.Any(None)
 
     @traitlets.validate(*AXES)
     def _check_axis(self, proposal: Any) -> list[Any]:
@@ -60,12 +59,11 @@ class VerdictPane(Pane, HasRoute):
     def _prepare(self) -> None:
         self._work = self._background(lambda message: self._show(error=message))
         self._handing = self._background(lambda message: self._show(busy=None, refusal=message))
-        #: The bug reports that were written for this subject, the newest last.
-        self._handed: dict[Planned, dict[str, str]] = {}
         self._selected: Any = None
-        self._subject: Any = None
-        self._rows: dict[Planned, Row] = {}
-        self._notes: list[str] = []
+        #: The gallery's case that was opened last. Undo may go back to it.
+        self._case: Opening | None = None
+        self._seeks_failure = self._seeks_culprit = False
+        self.observe(lambda change: setattr(self, "_seeks_culprit", False), "call_number")
         self._was_withheld = self._withheld
 
     def _axis(self, name: str) -> list[Any]:
@@ -73,17 +71,29 @@ class VerdictPane(Pane, HasRoute):
         members = list(dict.fromkeys([*getattr(self, name), getattr(self, name.removesuffix("s"))]))
         return sorted(members) if name == "opsets" else members
 
+    def _expect(self, opening: Opening) -> None:
+        """A Lab has opened this. Even an equal subject then starts afresh."""
+        self._case = opening if opening.case else None
+        self._begin()
+        self._refresh()
+
+    def _begin(self) -> None:
+        case = self._case.case if self._case and self._case.subject == self.subject else None
+        self._handing.cancel()
+        self._shown |= {"busy": None}
+        self._seeks_failure, self._seeks_culprit = case is None, self.call_number == 0
+        self._inquiry = Inquiry(self.subject, case)
+        self._inquiry.observe(lambda change: self._show(conclusion=change.new), "conclusion")
+        self._shown |= {"conclusion": None}
+
     def _refresh(self) -> None:
-        if self.subject != self._subject:
-            self._subject, self._examiners = self.subject, examiners_for(self.subject)
-            self._rows, self._notes, self._seeks_failure = {}, [], True
-            self._handed = {}
-            self._handing.cancel()
-            self._shown |= {"busy": None}
+        if self._inquiry is None or self.subject != self._inquiry.subject:
+            self._begin()
+        inquiry = self._inquiry
         if self._withheld != self._was_withheld:
             self._was_withheld = self._withheld
-            self._rows = {each: row for each, row in self._rows.items() if not releases_on(each.route)}
-        self._examiner = examiner = self._examiners[min(self.step, len(self._examiners) - 1)]
+            inquiry.forget_releases()
+        self._examiner = examiner = inquiry.examiners[min(self.step, len(inquiry.examiners) - 1)]
         repeats = max(self.repeats, examiner.step.repeats if examiner.step else 1)
         options = {"dynamic": self.dynamic, "lowering": self.lowering, "repeats": repeats}
         providers = {name: own_provider(examiner, name) for name in self._axis("providers")}
@@ -91,12 +101,12 @@ class VerdictPane(Pane, HasRoute):
         routes = routes_for(examiner, self._axis("exporters"), self._axis("opsets"), providers.values(), **options)
         self._matrix = [self._planned(route) for route in routes]
         selected = self._planned(examiner.route(self.exporter, self.opset, providers[self.provider], **options))
-        own = [Planned(each, *pair) for each in self._examiners for pair in each.own_routes().items()]
-        self._everything = list(dict.fromkeys([*own, *self._matrix]))
+        own = inquiry.own_routes
         if self._selected != selected:
             self._selected = selected
             self._shown |= {"refusal": None}
-        missing = [planned for planned in self._everything if planned not in self._rows]
+        inquiry.plan(self._matrix)
+        missing = [planned for planned in inquiry.planned if planned not in inquiry.rows]
         # The selected entry goes first, then whatever a script itself did, and then the quicker exporters.
         missing.sort(key=lambda each: (each != selected, each not in own, _slowness(each.route)))
         if missing and self._seen:
@@ -106,13 +116,17 @@ class VerdictPane(Pane, HasRoute):
         self._draw(error=None)
 
     def _planned(self, route: Route) -> Planned:
-        examiner, asked = self._examiner, who_asked(self._examiner, route)
-        if examiner.step and examiner.step.is_bare and len(self._examiners) > 1:
+        inquiry, examiner, asked = self._inquiry, self._examiner, who_asked(self._examiner, route)
+        if inquiry.case:
+            return next(
+                (each for each in inquiry.own_routes if each.route == route), Planned(examiner, route, Asked.EXTRA)
+            )
+        if examiner.step and examiner.step.is_bare and len(inquiry.examiners) > 1:
             asked = Asked.EXTRA
         # A provider that the user added is one that they asked for.
         if releases_on(route) or route.provider.name not in (
             *_USUAL_PROVIDERS,
-            *(own.provider.name for each in self._examiners for own in each.own_routes()),
+            *(own.provider.name for each in inquiry.examiners for own in each.own_routes()),
         ):
             asked = asked & ~Asked.EXTRA | Asked.PROVIDER
         return Planned(examiner, route, asked)
@@ -124,13 +138,10 @@ class VerdictPane(Pane, HasRoute):
                 job.pause(_SETTLE_SECONDS)
 
     def _add(self, planned: Planned, row: Row) -> None:
-        self._rows[planned] = row
-        # A Program's own notes stand beside its list of scatters.
-        remarks = (remark for each in self._rows.values() for remark in each._judgement.remarks)
-        notes = dict.fromkeys([*self._examiner.notes(), *remarks])
-        self._notes = [note for note in notes if note not in getattr(self.subject, "notes", ())]
+        self._inquiry.add(planned, row)
         self._draw()
-        if self._seeks_failure and planned.route in planned.examiner.own_routes() and row in self._concluded().failing:
+        is_own = planned.route in planned.examiner.own_routes()
+        if self._seeks_failure and is_own and row in self._inquiry.report()._concluded.failing:
             self._open_on(planned, row)
 
     def _open_on(self, planned: Planned, failure: Row) -> None:
@@ -138,28 +149,28 @@ class VerdictPane(Pane, HasRoute):
         self._seeks_failure = False
         exporter, opset, _ = usual_route(self.subject, self.step)
         if (self.exporter, self.opset) == (exporter or self.exporter, opset):
-            self.step = self._examiners.index(planned.examiner)
+            self.step = self._inquiry.examiners.index(planned.examiner)
             self._on_select(failure.exporter, failure.opset, failure.provider)
 
-    def _judged_rows(self) -> list[Row]:
-        return [self._rows[planned] for planned in self._everything if planned in self._rows]
-
-    def _concluded(self) -> Concluded:
-        return conclude(self.subject, self._judged_rows())
+    def _notes(self) -> list[str]:
+        """A Program's own notes stand beside its list of scatters."""
+        rows = self._inquiry.rows.values()
+        remarks = [
+            *(self._examiner.notes() if rows else ()),
+            *(each for row in rows for each in row._judgement.remarks),
+        ]
+        return [note for note in dict.fromkeys(remarks) if note not in getattr(self.subject, "notes", ())]
 
     def _draw(self, **more: Any) -> None:
-        row, concluded = self._rows.get(self._selected), self._concluded()
-        is_settled = concluded.failing or all(
-            each in self._rows for each in self._everything if Asked.EXTRA not in each.asked
-        )
-        described = {"word": concluded.conclusion, "sentence": concluded.sentence, "untested": concluded.untested}
-        self._conclusion = described if is_settled else None
+        inquiry = self._inquiry
+        row = inquiry.rows.get(self._selected)
+        if self._seeks_culprit and row and row.culprit is not None:
+            self.call_number, self._seeks_culprit = row.culprit, False
         self._show(
-            conclusion=self._conclusion,
-            steps=[each.step.name for each in self._examiners if each.step],
-            step=self._examiners.index(self._examiner),
+            steps=[each.step.name for each in inquiry.examiners if each.step],
+            step=inquiry.examiners.index(self._examiner),
             entries=[
-                [*self._entry(each.route), getattr(self._rows.get(each), "verdict", None)] for each in self._matrix
+                [*self._entry(each.route), getattr(inquiry.rows.get(each), "verdict", None)] for each in self._matrix
             ],
             choices={name: list(dict.fromkeys([*usual, *self._axis(name)])) for name, usual in _CHOICES.items()},
             axes={name: self._axis(name) for name in AXES},
@@ -167,8 +178,8 @@ class VerdictPane(Pane, HasRoute):
             selected=self._entry(self._selected.route),
             row=row and row_details(self._examiner, row),
             reportable=bool(row and row.verdict in REPORTABLE),
-            notes=self._notes,
-            handed=self._handed.get(self._selected) or next(reversed(self._handed.values()), None),
+            notes=self._notes(),
+            handed=inquiry.handed.get(self._selected) or next(reversed(inquiry.handed.values()), None),
             **more,
         )
         self.set_trait("row", row)
@@ -231,13 +242,10 @@ class VerdictPane(Pane, HasRoute):
         self._handing.start(work)
 
     def _on_report(self) -> None:
-        row = self._failure()
-        rows, examiners = self._judged_rows(), self._examiners
-        report = Report(rows, notes_of(self.subject, examiners, rows), _subject=self.subject, _examiners=examiners)
-        planned = self._selected
+        row, report, planned = self._failure(), self._inquiry.report(), self._selected
 
         def adopt(markdown: str) -> None:
-            self._handed[planned] = {"route": str(row.route), "markdown": markdown}
+            self._inquiry.handed[planned] = {"route": str(row.route), "markdown": markdown}
             self._draw(busy=None)
 
         self._show(busy="Writing the report and trying workarounds", refusal=None)
@@ -251,17 +259,18 @@ class VerdictPane(Pane, HasRoute):
         return super()._static_html() + self._verdicts_html()
 
     def _verdicts_html(self) -> str:
-        if not self._rows:
+        inquiry = self._inquiry
+        if not inquiry.rows:
             return "<p>No route has been run.</p>"
         rows = [
             (
                 *self._entry(each.route),
                 *((row._outcome, shortened(row._headline, 200)) if row else ("not run", "")),
             )
-            for each in self._everything
-            for row in [self._rows.get(each)]
+            for each in inquiry.planned
+            for row in [inquiry.rows.get(each)]
         ]
-        sentence = self._conclusion["sentence"] if self._conclusion else "Untested: not every route has been run."
+        sentence = inquiry.conclusion["sentence"] if inquiry.conclusion else "Untested: not every route has been run."
         table = html_table(("exporter", "opset", "provider", "verdict", "detail"), rows)
         return f"<p><b>{html.escape(sentence)}</b></p>{table}"
 

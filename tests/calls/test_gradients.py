@@ -9,6 +9,7 @@ import scatterlab as sl
 from scatterlab.calls.eager import apply_in_torch, to_tensor
 from scatterlab.calls.operation import OPERATIONS
 from scatterlab.calls.sampling import random_call
+from scatterlab.editor.backward import gradients_in_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -99,6 +100,29 @@ def test_where_torch_differs():
     for call in (sl.scatter_add([5.0], 0, [0], [1, 2]), sl.scatter([5.0], 0, [0], [1], reduce="add")):
         with pytest.raises(RuntimeError):
             by_autograd(call, ones)
+
+
+@pytest.mark.upstream(update="gradients_in_torch in editor/backward.py")
+@pytest.mark.parametrize("operation", TORCH_OPERATIONS)
+def test_the_numbers_that_the_lab_gives_as_torchs_are_autograds(operation):
+    chance = np.random.default_rng(0)
+    for seed in range(60):
+        call = random_call(seed, operation)
+        kinds = {name: each.kind for name, each in OPERATIONS[operation].parameters.items() if name in call.arrays}
+        # So few values make ties.
+        names = [name for name in kinds if kinds[name] in ("data", "source")]
+        call = call.replace(**{name: chance.choice([1.0, 2.0], call.arrays[name].shape) for name in names})
+        if not len(call.trace()):
+            continue
+        found, _ = gradients_in_torch(call, upstream := upstream_for(call))
+        try:
+            expected = by_autograd(call, upstream)
+        except (RuntimeError, IndexError) as error:
+            assert found is None, (call, error)
+            continue
+        assert found is not None, call
+        for name in found:
+            np.testing.assert_allclose(found[name], expected[name], 1e-12, err_msg=f"{name} of {call}")
 
 
 def test_what_has_no_gradient():

@@ -143,10 +143,10 @@ def test_exactly_what_some_order_gives_is_right(seed):
 
 def test_where_no_belief_fits_the_writes_to_the_first_wrong_cell_are_shown():
     assert (
-        "One write reaches out[1, 0].\nout[index[0][0]][0] = out[1][0] = src[0][0]"
+        "One write reaches result[1, 0].\nresult[index[0][0]][0] = result[1][0] = src[0][0]"
         in mark(COLUMNS, [[0, 8, 0], [3, 0, 0]]).message
     )
-    assert "No write reaches out[0, 0]" in mark(COLUMNS, [[3, 8, 0], [7, 0, 0]]).message
+    assert "No write reaches result[0, 0]" in mark(COLUMNS, [[3, 8, 0], [7, 0, 0]]).message
 
 
 def test_feedback_gives_no_editors_advice():
@@ -162,6 +162,15 @@ def test_practice_is_fresh_and_catches_its_belief(name):
     for call in calls:
         answers = [answer for _, answer in expectations(call)] + list(Question(call).solution().values())
         assert any(belief.name == name for each in answers for belief in mark(call, each, only=True).misconceptions)
+
+
+def test_two_places_are_enough_and_one_gets_a_hint():
+    assert all(
+        mark(sl.scatter_add([1.0], 0, [0], [added]), [typed]).right for added, typed in ((0.703, 1.7), (1.003, 2))
+    )
+    mean = sl.scatter_reduce([1.0], 0, [0, 0], [2, 2], "mean")
+    assert "more decimal places" in mark(mean, [1.7]).message
+    assert "divided by 3" in mark(mean, [9]).message
 
 
 def test_a_small_update_cannot_be_rounded_away():

@@ -97,3 +97,39 @@ def test_a_class_is_one_table(file):
         "learner-2,1,0,0,0,augmented (2)",
         'learner-3,,,,,"learner-3.json is damaged, or is no progress file."',
     ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["monday/alice/{}", "monday/bob/{}"], ["alice", "bob"]),
+        (["alice/scatterlab-notebooks/course/{}", "bob/course/{}", "carol/{}"], ["alice", "bob", "carol"]),
+        (["monday/alice/{}", "tuesday/alice/{}"], ["monday", "tuesday"]),
+        (["monday/alice/work/{}", "tuesday/bob/work/{}"], ["monday/alice", "tuesday/bob"]),
+        (["alice_{}", "bob - {}", "carol.json"], ["alice", "bob", "carol"]),
+        (["monday/alice/course/{}"], ["alice"]),
+    ],
+)
+def test_a_learner_is_named_by_what_tells_the_paths_apart(tmp_path, paths, names):
+    for path in paths:
+        (copy := tmp_path / path.format(records.FILE_NAME)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(SAVED, copy)
+    ADDING.save(tmp_path / "saved call.json")
+    for given in (tmp_path, sorted(tmp_path.rglob("*.json"))):
+        assert [row[0] for row in class_results(given).rows] == names
+
+
+def test_two_notebooks_that_ask_the_same_keep_their_answers_apart(file, monkeypatch):
+    def in_notebook(name, *texts):
+        (notebook := file.with_name(f"{name}.ipynb")).touch()
+        monkeypatch.setenv("JPY_SESSION_NAME", str(notebook))
+        return on_screen(answer(AUGMENTED, file, *texts))
+
+    shutil.copy(SAVED, file)
+    (lesson,) = {record.lesson for record in records.read_records(file).values()}
+    assert in_notebook(lesson) == (["12", "20"], True)
+    assert in_notebook("quiz") == (["10", "20"], None)
+    in_notebook("quiz", "13")
+    assert (in_notebook(lesson), in_notebook("quiz")) == ((["12", "20"], True), (["13", "20"], False))
+    file.with_name("quiz.ipynb").unlink()
+    assert in_notebook("renamed quiz") == (["13", "20"], False)

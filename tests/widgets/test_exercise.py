@@ -78,7 +78,7 @@ def test_a_saved_notebook_holds_the_question_and_not_the_answer():
     call = sl.scatter_add([100.0], 0, [0, 0], [600, 77])
     for ask, given in (("result", False), ("index", True)):
         exercise = Exercise(call, ask)
-        saved = exercise.get_state()["_state"] + str(exercise._repr_mimebundle_()[0]["text/html"])
+        saved = exercise._line.get_state()["state"] + str(exercise._repr_mimebundle_()[0]["text/html"])
         exercise.close()
         assert "600" in saved
         assert ("777" in saved) == given

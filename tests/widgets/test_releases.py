@@ -41,6 +41,8 @@ def test_a_report_is_run_as_reported_by_a_button(notebook):
     expect(releases).to_contain_text("The report names onnxruntime 1.17.1", timeout=PATIENCE)
     releases.get_by_role("button", name="Install and run as reported").click()
     expect(releases).to_contain_text("Reproduced on onnxruntime 1.17.1; fixed since 1.18.0", timeout=PATIENCE)
+    expect(lab.locator(".concluded.fails")).to_contain_text("Reproduced on onnxruntime 1.17.1")
+    expect(lab.locator(".detail")).to_contain_text("cpu@1.17.1", timeout=PATIENCE)
     releases.get_by_role("button", name="Write the reply").click()
     expect(releases.locator(".reply")).to_contain_text("pip install onnxruntime==1.17.1", timeout=PATIENCE)
 

@@ -47,6 +47,8 @@ def test_a_report_is_read_run_on_request_diagnosed_shrunk_and_written_up(noteboo
     assert witness.exists()
     expect(lab.locator(".detail")).to_contain_text("wrong torchscript · opset 17 · cpu", timeout=PATIENCE)
     expect(lab.locator(".item").last).to_contain_text("first to go wrong")
+    expect(lab.locator(".item").last).to_have_attribute("aria-pressed", "true")
+    lab.locator(".item").first.click()
     expect(cells(lab, "result")).to_have_text(["1", "1", "1", "7"])
     expect(node(lab, "ScatterElements")).to_contain_class("found")
 

@@ -130,7 +130,10 @@ def _plan(
         refuse(
             rules.index_dtype_problem("index", index, "int64", "int32"),
             overhang_problem("index", entries.shape, "data", shape, axis),
-            overhang_problem("index", entries.shape, "src", source.shape or (1,), None) if is_array else None,
+            # An index of the wrong rank has one fault, and it is not the source's.
+            overhang_problem("index", entries.shape, "src", source.shape or (1,), None)
+            if is_array and entries.ndim == len(shape)
+            else None,
             rules.mean_problem(reduce, data),
         )
         refuse(rules.range_problem("index", index, shape[axis], f"along dim {axis}", wraps=False, others=shape))

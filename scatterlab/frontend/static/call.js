@@ -20,6 +20,8 @@ const EDITS = ["cell", "paste", "shape", "dtype", "fill", "argument", "key", "op
 export default pane("call", [gridStyle, stageStyle, callStyle], ({ root, request, signal, listeners }) => {
   let state;
   const headings = new WeakMap();
+  /** The text in each array's open box. It outlives the heading, which Undo and Backward may replace. */
+  const drafts = new Map();
   const message = h(".error.refusal", { role: "alert" });
   const report = (promise) => promise.then(() => setText(message, ""), (error) => setText(message, error.message));
   const fields = new Arguments(request, message, report);
@@ -32,13 +34,16 @@ export default pane("call", [gridStyle, stageStyle, callStyle], ({ root, request
 
   const stage = new Stage({
     signal,
-    editable: () => state.editable && !state.scene.isBackward,
+    editable: () => state.editable && !state.scene?.isBackward,
     shuffle: (back) => report(request("shuffle", { back })),
     next: (kind) => lead(request("next", { kind })),
     seek: (step) => request("step", { step }),
     gridOptions: ({ name, role, gradientOf }) => ({
       look: (place) => request("look", { name, ...place }),
-      ...(gradientOf && role === "result" && { edit: (offset, text) => request("upstream", { offset, text }) }),
+      ...(gradientOf && role === "result" && {
+        edit: (offset, text) => request("upstream", { offset, text }),
+        paste: (text) => report(request("paste_upstream", { text })),
+      }),
       ...(state.editable && role !== "result" && !gradientOf && {
         edit: (offset, text) => request("cell", { name, offset, text }),
         paste: (text) => headings.get(stage.cards.get(name).heading).paste(text),
@@ -47,11 +52,11 @@ export default pane("call", [gridStyle, stageStyle, callStyle], ({ root, request
     heading(element, view) {
       const alias = state.form.aliases[view.name];
       if (!state.editable || view.role === "result" || view.gradientOf) return rebuild(element, [view.dtype, view.shape, alias], () => plainHeading(view, alias));
-      if (!headings.has(element)) headings.set(element, new ArrayHeading(element, view.name, request, nextSeed, retryRefused));
+      if (!headings.has(element)) headings.set(element, new ArrayHeading(element, view.name, request, nextSeed, retryRefused, drafts));
       headings.get(element).update(view, state);
     },
   });
-  const resume = enableDragging(stage, request, () => state.editable && !state.scene.isBackward);
+  const resume = enableDragging(stage, request, () => state.editable && !state.scene?.isBackward);
 
   /** Focus the cell that the kernel has brought into view. */
   const lead = (promise) => report(promise.then(({ name, offset }) => stage.grid(name)?.focus(offset)));
@@ -71,7 +76,7 @@ export default pane("call", [gridStyle, stageStyle, callStyle], ({ root, request
     fields.discard();
     for (const { grid, heading } of stage.cards.values()) {
       grid.editor?.discard();
-      headings.get(heading)?.discard();
+      if (!["undo", "redo"].includes(name)) headings.get(heading)?.discard();
     }
     report(request(name, values));
   };
@@ -112,7 +117,7 @@ export default pane("call", [gridStyle, stageStyle, callStyle], ({ root, request
     rebuild(story, words, () => words.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part)));
     if (!scene) return;
     direction.ariaPressed = String(state.backward);
-    setText(forward, state.whyForward || "");
+    setText(forward, state.note || "");
     if (editable) {
       rebuild(bar, "editable", editingBar);
       operation.value = form.operation;

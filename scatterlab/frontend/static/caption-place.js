@@ -29,10 +29,17 @@ export function placeCaption(slot, caption, cell) {
   if (needed > height + 1) slot.style.height = `${needed}px`;
   let rise = 0;
   if (cell) {
-    const [visible, box] = [visibleStretch(slot), cell.getBoundingClientRect()];
-    rise = Math.max(top + needed + GAP - visible.bottom, 0);
-    const coversTheCell = rise > 0 && top - rise < box.bottom + GAP;
-    if (coversTheCell && box.top - GAP - needed >= visible.top) rise = top + needed + GAP - box.top;
+    const visible = visibleStretch(slot);
+    const wanted = Math.max(top + needed + GAP - visible.bottom, 0);
+    /** @param {Element | null} part The rise at which the caption leaves it free, if there is one. */
+    const clearOf = (part) => {
+      const box = (part ?? cell).getBoundingClientRect();
+      if (wanted === 0 || top - wanted >= box.bottom + GAP) return wanted;
+      return box.top - GAP - needed >= visible.top ? top + needed + GAP - box.top : undefined;
+    };
+    // Somebody who types into a grid needs to see that more than the caption.
+    const card = cell.closest(".card");
+    rise = clearOf(card) ?? (card?.matches(":focus-within") ? 0 : (clearOf(cell) ?? wanted));
   }
   caption.classList.toggle("floating", rise > 0);
   caption.style.translate = rise > 0 ? `0 ${-rise}px` : "";

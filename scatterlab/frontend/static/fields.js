@@ -108,14 +108,15 @@ export class Arguments {
 /** An array's name, dtype and shape, and the menu that fills it. */
 export class ArrayHeading {
   /** `dtypeChanged()` is called once this array has another dtype. */
-  constructor(element, name, request, nextSeed, dtypeChanged) {
-    Object.assign(this, { name, request, nextSeed, dtypeChanged });
+  constructor(element, name, request, nextSeed, dtypeChanged, drafts) {
+    Object.assign(this, { name, request, nextSeed, dtypeChanged, drafts });
     this.title = h(".title");
     this.about = h(".about");
     this.message = h(".error", { role: "alert" });
     this.sheet = h(".sheet.stack", { hidden: true });
     this.shape = new TextField(`Shape of ${name}`, this.message, (text) => request("shape", { name, text }));
     put(element, this.title, this.about, this.sheet, this.message);
+    if (drafts.has(name)) this.openSheet(drafts.get(name), false);
   }
 
   update(view, { form, dtypes, fills }) {
@@ -168,9 +169,12 @@ export class ArrayHeading {
   }
 
   /** A box for the whole array as text. */
-  async openSheet(text) {
+  async openSheet(text, takesFocus = true) {
     const area = h("textarea", { rows: 5, "aria-label": `${this.name} as text`, spellcheck: "false", placeholder: "A list, a printed tensor or array, or cells from a spreadsheet" });
     area.value = text ?? (await this.request("text", { name: this.name }));
+    const keep = () => this.drafts.set(this.name, area.value);
+    keep();
+    area.addEventListener("input", keep);
     const apply = () => this.attempt("paste", { text: area.value });
     area.addEventListener("keydown", (event) => {
       if (event.key === "Escape") this.discard();
@@ -178,7 +182,7 @@ export class ArrayHeading {
     });
     put(this.sheet, area, h(".bar", {}, button("Apply", apply, { class: "primary" }), button("Cancel", () => this.discard())));
     this.sheet.hidden = false;
-    area.focus();
+    if (takesFocus) area.focus();
     if (text === undefined) area.select();
   }
 
@@ -191,6 +195,7 @@ export class ArrayHeading {
   discard() {
     if (this.sheet.matches(":focus-within")) this.title.querySelector("select").focus();
     this.sheet.hidden = true;
+    this.drafts.delete(this.name);
     this.shape.discard();
     setText(this.message, "");
   }

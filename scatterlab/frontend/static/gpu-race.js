@@ -4,9 +4,11 @@ import { Gpu, possibleMethod } from "./gpu-scatter.js";
 
 /** @import { Scatter } from "./gpu-scatter.js" */
 
+/** @typedef {[value: string, isRight: boolean]} Outcome */
+
 /**
  * The race that the pane simulates.
- * @typedef {Pick<Scatter, "method" | "combine"> & { start: string, values: string[], dtype: string }} Settings
+ * @typedef {Pick<Scatter, "method" | "combine"> & { start: string, values: string[], dtype: string, outcomes: Outcome[] }} Settings
  */
 
 const COPIES = 16_000;
@@ -69,10 +71,20 @@ function finding(name, words, headings, rows) {
 }
 
 /**
+ * @param {number} value
+ * @param {Outcome[]} outcomes All that the simulation can end at.
+ */
+function meaningOf(value, outcomes) {
+  const outcome = outcomes.find(([text]) => Object.is(Math.fround(SPELLED[text] ?? Number(text)), Math.fround(value)));
+  if (!outcome) return "none of the simulation's results";
+  return outcome[1] ? h("span.verdict.good", {}, "✓ right") : h("span.verdict.bad", {}, "✗ a lost update");
+}
+
+/**
  * @param {Gpu} gpu
  * @param {Settings} settings
  */
-async function thisRace(gpu, { start, values, dtype, combine, method: asked }) {
+async function thisRace(gpu, { start, values, dtype, combine, method: asked, outcomes }) {
   const isFloat = dtype.includes("float");
   const Type = isFloat ? Float32Array : Int32Array;
   const [first = 0, ...numbers] = [start, ...values].map((text) => SPELLED[text] ?? Number(text));
@@ -93,8 +105,8 @@ async function thisRace(gpu, { start, values, dtype, combine, method: asked }) {
   ];
   const rows = tally(result)
     .slice(0, MOST_LISTED)
-    .map(([value, times]) => [numberText(value), count(times)]);
-  return finding("race", remarks.filter(Boolean).join(" "), ["the cell ended at", "times"], rows);
+    .map(([value, times]) => [numberText(value), count(times), meaningOf(value, outcomes)]);
+  return finding("race", remarks.filter(Boolean).join(" "), ["the cell ended at", "times", "which is"], rows);
 }
 
 /** @param {Gpu} gpu */

@@ -1,9 +1,11 @@
 // The browser's half of widgets/base.py.
 import { h, setText } from "./dom.js";
 import { kernelNamed } from "./kernel.js";
+import { handOnSaving, updateSavedCopy, watchPath } from "./notebook.js";
 import { openShell } from "./shell.js";
 
 /** @import { Reply, Status, View } from "./kernel.js" */
+/** @import { Notebook } from "./notebook.js" */
 
 /**
  * @typedef {object} PaneContext
@@ -23,8 +25,11 @@ import { openShell } from "./shell.js";
  * @property {(event: string, listener: (...details: never[]) => void) => void} off
  */
 
+/** @typedef {{ get_model: (id: string) => Promise<Model>, context?: Notebook }} Manager */
+
 const NOTICES = {
   waiting: "Waiting for the kernel. If another cell is running, wait or interrupt it. If not, run this cell again.",
+  broken: "This pane could not draw its state. It tries again with the next change, or run this cell again.",
   gone: "The kernel was restarted or shut down. Run this cell again to go on.",
 };
 
@@ -82,15 +87,18 @@ function announceUndo(event, announce) {
  * @param {string[]} edits The requests that change the subject or its route, and so outdate every answer about it.
  */
 export function pane(name, sheets, build, edits = []) {
-  /** @param {{ model: Model, el: HTMLElement }} parts */
-  function render({ model, el }) {
+  /** @param {{ model: Model & { widget_manager: Manager }, el: HTMLElement }} parts */
+  async function render({ model: shell, el }) {
+    // anywidget drops every message to a widget that once loaded late, so all of ours go to a plain one.
+    const model = await shell.widget_manager.get_model(shell.get("_channel"));
+    const notebook = shell.widget_manager.context;
     const lifetime = new AbortController();
     const root = openShell(el, name, sheets, lifetime.signal);
     const notice = h(".waiting", { role: "status", hidden: true });
-    const kernel = kernelNamed(model.get("_kernel"));
+    const kernel = kernelNamed(shell.get("_kernel"));
     /** @type {PaneContext["listeners"]} */
     const listeners = new Map();
-    let state = JSON.parse(model.get("_state"));
+    let state = JSON.parse(model.get("state"));
     let drawnStatus = "";
     let isCutOff = false;
 
@@ -122,6 +130,7 @@ export function pane(name, sheets, build, edits = []) {
       [view, ...kernel.groupOf(view)].some((each) => each.hear(what, value));
     };
     root.addEventListener("keydown", (event) => announceUndo(event, announce));
+    root.addEventListener("keydown", (event) => handOnSaving(event, () => request("copy")));
     const update = build({ root, request, signal: lifetime.signal, announce, listeners });
 
     // A button that is replaced or moved between press and release loses its click.
@@ -147,22 +156,30 @@ export function pane(name, sheets, build, edits = []) {
       root.classList.toggle("outdated", status.isOutdated);
       notice.hidden = !status.notice;
       setText(notice, status.notice ? NOTICES[status.notice] : "");
-      keepingFocus(root, () => update(state, status));
+      try {
+        keepingFocus(root, () => update(state, status));
+      } catch (error) {
+        // Other panes draw in the same turn, and must not be stopped by this one.
+        reportError(error);
+        notice.hidden = false;
+        setText(notice, NOTICES.broken);
+      }
     }
 
     function takeState() {
-      state = JSON.parse(model.get("_state"));
+      state = JSON.parse(model.get("state"));
       isCutOff = false;
       draw();
       kernel.stateChanged();
     }
 
     /**
-     * @param {Reply} message
+     * @param {Reply & { copy?: Parameters<typeof updateSavedCopy>[1] }} message
      * @param {DataView[]} [buffers]
      */
     function receive(message, [buffer] = []) {
       isCutOff = false;
+      if (message.copy) updateSavedCopy(notebook, message.copy);
       kernel.receive(message, buffer && new Uint8Array(buffer.buffer, buffer.byteOffset, buffer.byteLength));
     }
 
@@ -170,20 +187,26 @@ export function pane(name, sheets, build, edits = []) {
     function noteConnection() {
       isCutOff = true;
       queueMicrotask(() => kernel.tellViews());
+      askForState();
     }
+
+    // Updates are lost while a page loads or a connection is down. With no id, this waits for a busy kernel in silence.
+    const askForState = () => view.send({ request: "state" }, []);
 
     model.on("comm_live_update", noteConnection);
     root.append(notice);
     model.on("msg:custom", receive);
-    model.on("change:_state", takeState);
+    model.on("change:state", takeState);
     draw();
+    askForState();
+    watchPath(notebook, lifetime.signal, (path) => view.send({ request: "notebook", arguments: { path } }, []));
     whenOnScreen(el, lifetime.signal, () => request("seen"));
 
     return () => {
       lifetime.abort();
       model.off("comm_live_update", noteConnection);
       model.off("msg:custom", receive);
-      model.off("change:_state", takeState);
+      model.off("change:state", takeState);
       kernel.leave(view);
     };
   }

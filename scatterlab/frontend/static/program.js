@@ -16,7 +16,8 @@ import { upload } from "./uploading.js";
  * @property {GalleryEntry[] | null} gallery
  * @property {Case | null} case The gallery's entry that is open.
  * @property {{ sentence: string, word: string } | null} [conclusion]
- * @property {boolean} earlier Whether this cell's Lab held an edit when it was last run.
+ * @property {string | null} unopened What the user gave last, if that could not be opened.
+ * @property {number[]} earlier The time of each edit that this cell's Lab held when it was last run.
  * @property {number} [opened] Counts the subjects that were opened here.
  * @property {string | null} busy
  * @property {string | null} error
@@ -35,6 +36,31 @@ function rebuildList(drawer, inputs, build) {
   const top = drawer.querySelector(".list")?.scrollTop;
   rebuild(drawer, inputs, build);
   if (top) drawer.querySelector(".list")?.scrollTo({ top });
+}
+
+/**
+ * @param {number[]} times
+ * @param {(number: number | null) => unknown} answer
+ */
+function earlierOffer([, ...older], answer) {
+  return [
+    h("span", {}, "This Lab was edited before its cell was run again."),
+    button("Bring my edits back", () => answer(0), { class: "primary" }),
+    older.map((time, place) => button(`Those of ${new Date(time * 1000).toLocaleString()}`, () => answer(place + 1))),
+    button("Forget them", () => answer(null)),
+  ];
+}
+
+/**
+ * @param {State} state
+ * @param {boolean} isOutdated
+ */
+function firstLine({ busy, unopened, conclusion }, isOutdated) {
+  if (unopened) {
+    const sentence = `Untested: ${unopened} could not be opened. The panes below still show what was here before.`;
+    return { sentence, word: "untested" };
+  }
+  return (!busy && !isOutdated && conclusion) || { sentence: "", word: "" };
 }
 
 /**
@@ -98,15 +124,9 @@ function buildPane({ root, request }) {
     if (!signal.aborted) uploadStatus.hidden = true;
   }
 
-  /** @param {boolean} wanted */
-  const answerOffer = (wanted) => request("earlier", { wanted }).then(offer, complain);
-  const earlier = h(
-    ".body.bar.drawer.earlier",
-    { hidden: true },
-    h("span", {}, "This Lab was edited before its cell was run again."),
-    button("Bring my edits back", () => answerOffer(true), { class: "primary" }),
-    button("Forget them", () => answerOffer(false)),
-  );
+  /** @param {number | null} number */
+  const answerOffer = (number) => request("earlier", { number }).then(offer, complain);
+  const earlier = h(".body.bar.drawer.earlier", { hidden: true });
   const activity = h("span.bar", { role: "status" });
   const conclusion = h("b.concluded");
   const opened = h(".body.drawer.case");
@@ -124,10 +144,11 @@ function buildPane({ root, request }) {
     before = state;
     const busy = !isSilent && state.busy;
     rebuild(activity, busy, () => busy && [h("span.muted", {}, `${busy}…`), button("Stop", () => request("stop"))]);
-    const { sentence = "", word = "" } = (!state.busy && !isOutdated && state.conclusion) || {};
+    const { sentence, word } = firstLine(state, isOutdated);
     setText(conclusion, sentence);
-    Object.assign(conclusion, { title: sentence, className: `concluded ${word}` });
-    earlier.hidden = !state.earlier;
+    conclusion.className = `concluded ${word}`;
+    earlier.hidden = state.earlier.length === 0;
+    rebuild(earlier, state.earlier, () => earlierOffer(state.earlier, answerOffer));
     opened.hidden = !state.case;
     rebuild(opened, state.case, () => state.case && caseLine(state.case));
     program.hidden = !state.program;

@@ -87,7 +87,7 @@ export default pane("race", [style, gpuStyle], ({ root, request }) => {
   return (state) => {
     const { choices, threads, steps, ending } = state;
     ({ settings } = state);
-    gpu.update(settings);
+    gpu.update({ ...settings, outcomes: state.outcomes });
     rebuild(presets, state.presets, () =>
       select("Examples", [[null, "Examples"], ...state.presets], null, (name, menu) => {
         Object.values(typed).forEach((field) => field.discard());
