@@ -113,7 +113,7 @@ def gestures(notebook, call):
     """For hovering and for stepping: the times, the mean processor time, and the number of messages to the kernel."""
     notebook.run(f"lab = sl.Lab({call}); lab")
     settle(notebook)
-    notebook.python("asked = []; lab._writes.on_msg(lambda *message: asked.append(message))")
+    notebook.python("asked = []; lab._writes._line.on_msg(lambda *message: asked.append(message))")
     devtools = notebook.context.new_cdp_session(notebook.page)
     devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
     measured = {}

@@ -45,6 +45,8 @@ def gradients_in_torch(call: Call, upstream: np.ndarray) -> tuple[dict[str, np.n
         return None, "Its backward pass raises unless src has the shape of index."
     if call.operation == "index_reduce" and arrays["index"].dtype != np.int64 and not writes.include_self:
         return None, "Its backward pass raises for an int32 index with include_self=False."
+    if call.operation == "index_fill" and "value" in arrays and (arrays["index"] < 0).any():
+        return None, "Its backward pass raises for a negative index."
     reason = (
         "It treats each of several writes to a cell as if that one had stayed."
         if writes.combine == "replace"

@@ -319,6 +319,10 @@ class Graph:
         # Of the dtypes narrower than 32 bits, ONNX Runtime's Where takes only these two.
         if dtype not in (np.uint8, np.float16):
             chosen, otherwise = self.widen(chosen), self.widen(otherwise)
+        if dtype in (np.uint32, np.uint64):
+            chosen, otherwise = (
+                self.cast(each, INT64, "Where takes no unsigned integers.") for each in (chosen, otherwise)
+            )
         shape = self.broadcast(otherwise.shape, chosen.shape, condition.shape)
         return self.narrow(self.node("Where", [condition, chosen, otherwise], name, why, chosen.dtype, shape), dtype)
 

@@ -140,7 +140,10 @@ def scatter_at(inference: ShapeInference, node: ir.Node) -> Scatter:
     index = None if node.op_type == "TensorScatter" else second
     dtype, index_dtype = str(inference.dtypes.get(data, "unknown")), str(inference.dtypes.get(index, "int64"))
     rank = len(inference.shapes[data]) if data in inference.shapes else None
-    return Scatter(node.op_type, inference.opset, dtype, index_dtype, node.attributes.get_string("reduction"), rank)
+    reduction = node.attributes.get("reduction")
+    return Scatter(
+        node.op_type, inference.opset, dtype, index_dtype, None if reduction is None else str(reduction.value), rank
+    )
 
 
 def _on_the_cpu(declined: Forecast, cpu: Forecast) -> Forecast:

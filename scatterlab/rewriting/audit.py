@@ -22,16 +22,22 @@ from scatterlab.graphs.scatters import is_scatter
 from scatterlab.markup import html_table, shortened, text_table
 from scatterlab.providers.forecasts import Forecast, scatter_at
 from scatterlab.providers.provider import Provider
-from scatterlab.rewriting.masks import mask_behind
-from scatterlab.rewriting.risks import Risk, Severity, answer_for, invalidities, is_fixed, risks_of, risks_on_target
+from scatterlab.rewriting.risks import (
+    Risk,
+    Severity,
+    answer_for,
+    invalidities,
+    is_fixed,
+    quicker_forms,
+    risks_of,
+    risks_on_target,
+)
 from scatterlab.rewriting.shares import shares_of
 from scatterlab.rewriting.sources import open_source
 from scatterlab.rewriting.targets import TrialRun, target_named
 from scatterlab.rewriting.work import Round, Work, listed
 
 HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "writes", "positions", "time")
-_COULD_BE_SLICES = Risk("slow", "Its positions are fixed, so slices may be faster.", ())
-_COULD_BE_A_CHOICE = Risk("slow", "Its index lists the true cells of a mask, so Where or Gather may be faster.", ())
 
 
 @dataclass(repr=False)
@@ -258,8 +264,7 @@ def _audited(look: Round, node: ir.Node, within: str | None) -> tuple[AuditRow, 
         target=answer,
         writes=None if grid is None or look.known.is_guess(grid) else look.known.count(grid),
     )
-    if is_valid and node.op_type != "TensorScatter" and (row.positions == "fixed" or mask_behind(node.inputs[1])):
-        risks.append(_COULD_BE_SLICES if row.positions == "fixed" else _COULD_BE_A_CHOICE)
+    risks += quicker_forms(inference, node) if is_valid else []
     return row, risks
 
 

@@ -48,7 +48,7 @@ def find_chains(inference: ShapeInference, graph: ir.Graph) -> tuple[list[Chain]
     positions, reasons = {}, {}
     for node in filter(is_scatter, graph):
         try:
-            positions[node] = _usable_positions(inference, node)
+            positions[node] = usable_positions(inference, node)
         except NotFixed as error:
             reasons[node] = str(error)
     moving = [node for node in graph if node in positions or _only_moves(inference, node)]
@@ -72,7 +72,7 @@ def find_chains(inference: ShapeInference, graph: ir.Graph) -> tuple[list[Chain]
     return chains, reasons
 
 
-def _usable_positions(inference: ShapeInference, node: ir.Node) -> Positions:
+def usable_positions(inference: ShapeInference, node: ir.Node) -> Positions:
     positions, shape, combine = positions_of(inference, node), inference.shapes[node.inputs[0]], combine_of(node)
     if node.inputs[0] not in inference.dtypes or (combine != "replace" and combine not in _COMBINING):
         raise NotFixed("no other operator does what it does")

@@ -32,7 +32,7 @@ from scatterlab.verdicts.model_comparison import compare_models
 from scatterlab.verdicts.pairs import Case, Expect, Provenance, shape_cases, size_cases, value_cases
 from scatterlab.verdicts.route import Route
 from scatterlab.verdicts.row import Row
-from scatterlab.verdicts.verdict import Asked
+from scatterlab.verdicts.verdict import Asked, Verdict
 
 _MAX_VARIED, _MAX_DEFAULT = 4, 4096
 _QUICK_SECONDS = 0.05
@@ -75,6 +75,8 @@ class Check:
     rows: list[Row]
     #: What the whole model takes on the CPU before and after, if it could be run.
     seconds: tuple[float, float] | None
+    #: Whether it is wrong, or the CPU refuses it although it took the original.
+    has_failed: bool
 
 
 def check(work: Work) -> Check:
@@ -94,7 +96,16 @@ def check(work: Work) -> Check:
         notes.append(f"Nothing ran on {work.target.provider.name}. What is said of it is a forecast.")
     examiner = _RewriteExaminer(_Rewritten(f"the rewrite of {source.name}", shown, notes, untested), pair)
     rows = [replace(attempt(examiner, Route(None, shown.opset, each)), _asked=Asked.PROVIDER) for each in providers]
-    return Check(examiner, rows, seconds)
+    is_refused = rows[0].verdict == Verdict.UNSUPPORTED and pair is not None and _runs(pair.old, shown.feeds)
+    return Check(examiner, rows, seconds, rows[0].verdict.is_failure or is_refused)
+
+
+def _runs(model: Runnable, feeds: Feeds) -> bool:
+    try:
+        execute(Runnable(model.proto, feeds), STEADY_CPU)
+    except RouteError:
+        return False
+    return True
 
 
 def _pair_for(work: Work, rewritten: Runnable, notes: list[str], untested: list[str]) -> RewritePair | None:

@@ -6,6 +6,7 @@ the shape of the updates. Without those, a write to a KV cache is a few position
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from scatterlab.exporters.scatter_nodes import tuple_length
-from scatterlab.graphs.dimensions import Shape
+from scatterlab.graphs.dimensions import Shape, is_static
 from scatterlab.graphs.scatters import attributes_of
 from scatterlab.graphs.scopes import producer_of
 from scatterlab.graphs.shapes import ShapeInference
@@ -37,6 +38,7 @@ class Layout:
     """The writes form a *grid*, which is the shape of the updates. Axes are those of the scatter's own data."""
 
     node: ir.Node
+    grid_rank: int
     #: For each axis, the grid's axis whose position is its coordinate. None if the index gives that.
     along: tuple[int | None, ...]
     #: Those of the first kind that are written from end to end.
@@ -70,15 +72,23 @@ class Layout:
         ]
         return slice(listed[0], listed[-1] + 1) if listed else slice(0, 0)
 
-    def write_axes(self, grid_rank: int) -> list[int]:
+    @property
+    def lines(self) -> tuple[int, int | None] | None:
+        """If each line of cells along one axis has writes of its own: that axis, and the grid's that counts them."""
+        addressed = [axis for axis in range(len(self.along)) if axis not in self.whole]
+        counting = [axis for axis in range(self.grid_rank) if axis not in self.along]
+        is_lines = addressed == list(self.columns) and len(addressed) == 1 < len(self.order[self.span])
+        return (addressed[0], next(iter(counting), None)) if is_lines and len(counting) <= 1 else None
+
+    def write_axes(self) -> list[int]:
         """The grid's axes along which writes are told apart."""
         outside = {self.along[axis] for axis in self.order if axis not in self.order[self.span]}
-        return [axis for axis in range(grid_rank) if axis not in outside]
+        return [axis for axis in range(self.grid_rank) if axis not in outside]
 
     def compared(self, shapes: Any) -> tuple[Shape, Shape]:
         """The sizes that count the cells in the span, and those that count the writes to them."""
         data, grid = shapes[self.node.inputs[0]], shapes[self.node.inputs[2]]
-        return tuple(data[axis] for axis in self.order[self.span]), tuple(grid[a] for a in self.write_axes(len(grid)))
+        return tuple(data[axis] for axis in self.order[self.span]), tuple(grid[a] for a in self.write_axes())
 
 
 def permutation_of(transpose: ir.Node, rank: int) -> list[int]:
@@ -91,12 +101,16 @@ def plain_layout(inference: ShapeInference, node: ir.Node) -> Layout:
     if node.op_type == "ScatterND":
         depth, batch = tuple_length(len(data), len(index), len(updates)), len(index) - 1
         along = (*[None] * depth, *range(batch, len(updates)))
-        return Layout(node, along, frozenset(range(depth, len(data))), frozenset(range(batch)))
+        return Layout(node, len(updates), along, frozenset(range(depth, len(data))), frozenset(range(batch)))
     axis = attributes_of(node).get("axis", 0) % len(data)
     others = [each for each in range(len(data)) if each != axis]
     whole = frozenset(each for each in others if data[each] in (updates[each], index[each]))
     return Layout(
-        node, tuple(each if each in others else None for each in range(len(data))), whole, frozenset(range(len(data)))
+        node,
+        len(updates),
+        tuple(each if each in others else None for each in range(len(data))),
+        whole,
+        frozenset(range(len(data))),
     )
 
 
@@ -161,16 +175,24 @@ def _column(inference: ShapeInference, value: Any, is_in_tuples: bool, rank: int
 
 def cannot_repeat(inference: ShapeInference, layout: Layout) -> bool:
     """Whether the coordinates tell every two writes apart."""
-    grid = inference.shapes[layout.node.inputs[2]]
+    grid, (cells, writes) = inference.shapes[layout.node.inputs[2]], layout.compared(inference.shapes)
+    if is_static((*cells, *writes)) and math.prod(writes) > math.prod(cells):
+        return False
     known = {*layout.along, *(axis for axis, size in enumerate(grid) if size == 1)}
     known |= {axis for axis, size in enumerate(inference.shapes[layout.node.inputs[1]][:-1]) if size == 1}
     for _ in grid:
         for column in layout.columns.values():
             unknown = [axis for axis, size in enumerate(column.sizes) if size != 1 and axis not in known]
             ends = len(column.sizes) + column.is_in_tuples
-            if len(unknown) == 1 and _differs_along(inference, column.value, unknown[0] - ends):
+            if len(unknown) == 1 and _is_distinct(inference, column.value, unknown[0] - ends):
                 known.add(unknown[0])
     return known >= set(range(len(grid)))
+
+
+def _is_distinct(inference: ShapeInference, value: ir.Value, axis: int) -> bool:
+    numbers = inference.constant(value, 2**20)
+    is_listed = numbers is not None and (numbers >= 0).all() and np.diff(np.sort(numbers, axis), axis=axis).all()
+    return bool(is_listed) or _differs_along(inference, value, axis)
 
 
 def _differs_along(inference: ShapeInference, value: Any, axis: int) -> bool:
@@ -182,7 +204,7 @@ def _differs_along(inference: ShapeInference, value: Any, axis: int) -> bool:
         return bool((np.diff(numbers, axis=axis) == 1).all())
     if node is None or node.domain or not node.inputs or (inner := inference.shapes.get(node.inputs[0])) is None:
         return False
-    if node.op_type == "Add":
+    if node.op_type in ("Add", "Sub"):
         shapes = [inference.shapes.get(each) for each in node.inputs]
         varied = [each for each, s in zip(node.inputs, shapes) if s is None or (-axis <= len(s) and s[axis] != 1)]
         return len(varied) == 1 and _differs_along(inference, varied[0], axis)

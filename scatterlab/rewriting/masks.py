@@ -21,26 +21,14 @@ from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
 from scatterlab.rewriting.work import Change, Round, Work
 
-#: These work cell by cell, and raise on no float.
+#: These work cell by cell, and raise on no value. Those of the second kind may raise on an integer.
 _ELEMENTWISE = (
-    *("Abs", "Add", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor", "Gelu", "Identity", "LeakyRelu", "Log"),
-    *(
-        "Max",
-        "Min",
-        "Mul",
-        "Neg",
-        "Pow",
-        "Reciprocal",
-        "Relu",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Softplus",
-        "Sqrt",
-        "Sub",
-        "Tanh",
-    ),
+    *("Abs", "Add", "And", "Cast", "Ceil", "Clip", "Cos", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater"),
+    *("GreaterOrEqual", "Identity", "IsInf", "IsNaN", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max", "Min", "Mul"),
+    *("Neg", "Not", "Or", "Reciprocal", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),
+    *("HardSigmoid", "HardSwish", "Where", "Xor"),
 )
+_ELEMENTWISE_ON_FLOATS = ("Div", "Pow")
 
 
 def replace_masked(work: Work) -> None:
@@ -78,6 +66,11 @@ def _masked_write(inference: ShapeInference, node: ir.Node) -> _MaskedWrite | No
         return None
     lead, shape = len(inference.shapes[mask]), inference.shapes[data]
     expansion = producer_of(mask, "Expand")
+    while expansion and (inner := producer_of(expansion.inputs[0], "Expand")):
+        target = inference.listed(inner.inputs[1])
+        if target is None or None in target or target != inference.listed(expansion.inputs[1]):
+            break
+        expansion = inner
     small = inference.shapes.get(expansion.inputs[0]) if expansion else None
     if expansion is None or small is None or len(small) != lead or inference.shapes.get(expansion.inputs[1]) != (lead,):
         return _MaskedWrite(inference, node, mask, None, lead)
@@ -85,6 +78,22 @@ def _masked_write(inference: ShapeInference, node: ir.Node) -> _MaskedWrite | No
     while lead > 1 and small[lead - 1] == 1 and inference.shapes[mask][lead - 1] == shape[lead - 1]:
         lead -= 1
     return _MaskedWrite(inference, node, expansion.inputs[0], expansion.inputs[1], lead)
+
+
+def _unwrapped(value: ir.Value | None) -> ir.Value | None:
+    while node := producer_of(value, "Cast", "Reshape", "Unsqueeze", "Identity"):
+        value = node.inputs[0]
+    return value
+
+
+def _downstream(value: ir.Value, last: ir.Node) -> set[ir.Value]:
+    """What is computed from this value, short of that node."""
+    found, waiting = set[ir.Value](), [value]
+    while waiting:
+        later = {each for node in waiting.pop().consumers() if node is not last for each in node.outputs} - found
+        found |= later
+        waiting += later
+    return found
 
 
 @dataclass
@@ -108,6 +117,10 @@ class _MaskedWrite:
     def _row(self) -> tuple[Any, ...]:
         return self._shape(self.node.inputs[0])[self.lead :]
 
+    @property
+    def _may_be_stretched(self) -> bool:
+        return self._shape(self.mask)[: self.lead] != self._shape(mask_behind(self.node.inputs[1]))[: self.lead]
+
     def forms(self) -> Iterator[tuple[Value, str, Subgraph]]:
         """The best first, each with what it is and the part of the model that it stands for."""
         graph, source = Graph(self.inference.opset), self.node.inputs[2]
@@ -122,9 +135,8 @@ class _MaskedWrite:
         if self._has_whole_rows(values) and (everywhere := self._everywhere(graph, values, leaves)):
             why = "Takes the written value where the mask is true."
             chosen = graph.unsqueeze(rows, range(self.lead, data.ndim), "mask", why)
-            if producer_of(self.mask, "Not"):
-                reason = "After a Not, ONNX Runtime swaps the sides of Where, and an unwritten -0.0 loses its sign."
-                chosen = graph.node("And", [chosen, chosen], "mask", reason, BOOL, chosen.shape)
+            reason = "After a Not, ONNX Runtime swaps the sides of Where, and an unwritten -0.0 loses its sign."
+            chosen = graph.node("And", [chosen, chosen], "mask", reason, BOOL, chosen.shape)
             result = graph.where(chosen, graph.assume(everywhere, data.shape), data, "masked", why)
             yield result, "Replaced by Where.", self._subgraph(leaves, None)
         if source in self.inference.shapes:
@@ -142,7 +154,7 @@ class _MaskedWrite:
         why, mask = "Keeps one entry of the mask for each row.", self._input(graph, self.mask)
         mask = graph.squeeze(mask, range(self.lead, mask.ndim), "row_mask", why)
         whole = self._shape(mask_behind(self.node.inputs[1]))[: self.lead]
-        if self._shape(self.mask)[: self.lead] != whole:
+        if self._may_be_stretched:
             sizes = graph.cut(self._input(graph, self.stretched_to), 0, 0, self.lead, why, size=self.lead)
             mask = graph.node("Expand", [mask, sizes], "row_mask", why, BOOL, [None] * self.lead)
         if whole != self._shape(self.node.inputs[0])[: self.lead]:
@@ -170,11 +182,18 @@ class _MaskedWrite:
         if len(shape) != len(self._row) + 1:
             return None
         if node := producer_of(values, "Expand"):
-            return self._everywhere(graph, node.inputs[0], leaves)
+            inner = self.inference.shapes.get(node.inputs[0], shape)
+            # A mask of one entry that is stretched reads one row, and this would give that row to all.
+            may_repeat_a_row = self._may_be_stretched and len(inner) == len(shape) and inner[0] != 1
+            return (
+                None
+                if may_repeat_a_row and not self._counts_our_rows(node.inputs[1])
+                else self._everywhere(graph, node.inputs[0], leaves)
+            )
         if (node := producer_of(values, "GatherND")) and self._reads_our_rows(node):
             leaves.append(node.inputs[0])  # type: ignore[arg-type]
             return self._input(graph, node.inputs[0])
-        if (node := producer_of(values, *_ELEMENTWISE)) is None or not is_float(dtype):
+        if (node := producer_of(values, *_ELEMENTWISE, *(_ELEMENTWISE_ON_FLOATS if is_float(dtype) else ()))) is None:
             return None
         operands = [None if each is None else self._everywhere(graph, each, leaves) for each in node.inputs]
         if any(ours is None and theirs is not None for ours, theirs in zip(operands, node.inputs)):
@@ -182,6 +201,12 @@ class _MaskedWrite:
         sizes = graph.broadcast(*(each.shape for each in operands if each))
         why = "Computes every row, and not only those that the mask chooses."
         return graph.node(node.op_type, operands, "everywhere", why, dtype, sizes, **attributes_of(node))
+
+    def _counts_our_rows(self, shape: ir.Value | None) -> bool:
+        """Whether its first size is the sum of the mask before that was stretched, so that nothing is repeated."""
+        joined = producer_of(shape, "Concat")
+        total = producer_of(joined.inputs[0] if joined else shape, "ReduceSum")
+        return total is not None and _unwrapped(total.inputs[0]) is _unwrapped(self.mask)
 
     def _reads_our_rows(self, gather: ir.Node) -> bool:
         theirs, ours = mask_behind(gather.inputs[1]), self.mask
@@ -231,9 +256,9 @@ class _MaskedWrite:
         while node := producer_of(mask, "Unsqueeze", "Identity"):
             mask = node.inputs[0]
         ends: set[Any] = {mask, self.node.inputs[0], *leaves}
-        behind = upstream(ends)
-        between = [value.producer() for value in upstream(self.node.outputs) - behind]
-        members = {node: None for node in between if node is not None}
+        # What lies behind the ends is left out, apart from the nodes that list the mask: the source may need those too.
+        between = upstream(self.node.outputs) - (upstream(ends) - _downstream(mask, self.node)) - ends
+        members = {node: None for value in between if (node := value.producer()) is not None}
 
         def make(sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
             shape = sized.shapes[value]
@@ -248,4 +273,4 @@ class _MaskedWrite:
                 count = room if source is self.node.inputs[2] else min(room, count)
             return (np.random.default_rng(0).permutation(size) < count).reshape(shape)
 
-        return Subgraph(inference, self.node.outputs, members, make, cells=ends - {mask})
+        return Subgraph(inference, self.node.outputs, members, make, ends=ends, cells=ends - {mask})

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from scatterlab.dtypes import is_float, is_half
 from scatterlab.errors import ScatterError
-from scatterlab.exporters.graph import Graph
+from scatterlab.exporters.graph import Graph, computable
 from scatterlab.exporters.protobuf import build_nodes
 from scatterlab.exporters.scatter_nodes import input_for, tuple_length
 from scatterlab.exporters.values import Value
@@ -22,14 +22,21 @@ from scatterlab.graphs.scatters import attributes_of, combine_of
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.resource_limits import describe_bytes
 from scatterlab.rewriting.dense import by_comparing
-from scatterlab.rewriting.layouts import Layout, compact_layout, plain_layout
-from scatterlab.rewriting.scatter_free import by_comparing_lines, by_inverse, by_sorting, without_scatter
+from scatterlab.rewriting.layouts import Column, Layout, compact_layout, plain_layout
+from scatterlab.rewriting.scatter_free import (
+    by_comparing_lines,
+    by_inverse,
+    by_sorting,
+    without_scatter,
+    write_by_write,
+)
 from scatterlab.rewriting.subgraphs import Subgraph, with_extremes
 from scatterlab.rewriting.work import Change, Round, Work
 
+REGROUPED = "A cell's writes are combined before its own value is, so floats may round or overflow differently."
 _MAX_COMPARISONS = 2**28
 #: With so few writes, or so few cells, comparing each with each is quicker than sorting them.
-_FEW = 16
+_FEW, _FEW_IN_TURN = 16, 8
 #: The providers whose TopK takes any count. TensorRT's stops at 3,840, and others lack it.
 _SORTING = ("cpu", "cuda", "openvino", "reference")
 
@@ -87,23 +94,35 @@ def _forms(changes: Round, layout: Layout) -> Iterator[tuple[Value, str]]:
         length = inference.shapes[node.inputs[0]][axis]
         sides, comparisons = ((length,), (grid[axis],)), (length, *grid)
         build = functools.partial(by_comparing_lines, graph, inference, node)
-    # ONNX Runtime reduces integers by way of floats, which lose digits.
-    is_exact = combine == "replace" or is_float(inference.dtypes[node.inputs[0]])
+    # ONNX Runtime's reductions take integers by way of floats or of 32 bits. Its matrix product is exact.
+    dtype = inference.dtypes[node.inputs[0]]
+    is_exact = combine == "replace" or is_float(dtype) or (combine == "add" and axis is None)
+    is_exact |= combine in ("max", "min") and computable(dtype) == np.int32
     is_few = any(is_static(side) and math.prod(side) <= _FEW for side in sides)
     made = f"where the scatter made {changes.known.count(grid):,} writes{changes.known.basis((*cells, *grid))}"
-    if not can_sort or (is_exact and is_few):
+    reordered = f" {REGROUPED}" if combine in ("add", "mul") and is_float(dtype) else ""
+    if layout.lines:
+        each_line = 1 if layout.lines[1] is None else grid[layout.lines[1]]
+        if isinstance(each_line, int) and 0 < each_line <= (_FEW_IN_TURN if is_exact or can_sort else _FEW):
+            yield write_by_write(graph, inference, layout), f"Replaced by {each_line} Where over all cells, {made}."
+    if is_exact and (is_few or not can_sort):
         count = changes.known.count(comparisons)
         cost = f"{count:,} comparisons and about {describe_bytes(9 * count)} in each run, {made}"
         if _keep_affordable_sizings(changes, comparisons):
-            yield build(), f"Replaced by comparisons, at a cost of {cost}."
+            yield build(), f"Replaced by comparisons, at a cost of {cost}.{reordered}"
         elif not can_sort:
             limit = f"That is past the limit of {_MAX_COMPARISONS:,} comparisons."
             raise ScatterError(
                 f"Without any scatter, node {node.name} would take {cost}. {limit}{_other(changes.work)}"
             )
+    if not (is_exact or can_sort):
+        changes.work.reasons[str(node.name)] = f"its target cannot sort, and comparisons would lose digits of {dtype}"
     if can_sort:
         count = changes.known.count(cells) + changes.known.count(writes)
-        yield without_scatter(graph, inference, layout, by_sorting), f"Replaced by sorting {count:,} positions, {made}."
+        yield (
+            without_scatter(graph, inference, layout, by_sorting),
+            f"Replaced by sorting {count:,} positions, {made}.{reordered}",
+        )
 
 
 def _axis_of_lines(layout: Layout) -> int | None:
@@ -132,37 +151,60 @@ def _other(work: Work) -> str:
 def subgraph_of(inference: ShapeInference, node: ir.Node, layout: Layout | None = None) -> Subgraph:
     """The scatter alone or, with a layout, from its data, its coordinates and its updates to its result."""
     if layout is None or not (layout.columns or layout.transposes):
-        return Subgraph(inference, node.outputs, [node], functools.partial(_input, node, {}), ends=node.inputs)
-    axes = {column.value: axis for axis, column in layout.columns.items()}
+        return Subgraph(
+            inference, node.outputs, [node], functools.partial(_input, inference, node, {}), ends=node.inputs
+        )
+    axes = {column.value: (axis, column) for axis, column in layout.columns.items()}
     cells = [layout.data, node.inputs[2]]
-    members, make = [node, *layout.transposes], functools.partial(_input, node, axes)
+    members, make = [node, *layout.transposes], functools.partial(_input, inference, node, axes)
     return Subgraph(inference, [layout.result], members, make, ends=[*cells, *(axes or node.inputs[1:])], cells=cells)
 
 
-def _input(node: ir.Node, axes: dict[ir.Value, int], sized: ShapeInference, value: ir.Value, bound: int) -> np.ndarray:
+def _grid(inference: ShapeInference, sized: ShapeInference, node: ir.Node) -> Shape:
+    """The shape of the updates. Dynamic sizes were guessed one by one, and are made to fit each other here."""
+    (data, index, updates), known = (sized.shapes[value] for value in node.inputs), inference.shapes[node.inputs[1]]
+    count = len(index) - (node.op_type == "ScatterND")
+    grid = [index[axis] if axis < count and isinstance(known[axis], int) else size for axis, size in enumerate(updates)]
+    if node.op_type == "ScatterND":
+        return (*grid[:count], *data[tuple_length(len(data), len(index), len(updates)) :])
+    addressed = attributes_of(node).get("axis", 0) % len(data)
+    return tuple(size if axis == addressed else min(size, data[axis]) for axis, size in enumerate(grid))
+
+
+def _input(
+    inference: ShapeInference,
+    node: ir.Node,
+    columns: dict[ir.Value, tuple[int, Column]],
+    sized: ShapeInference,
+    value: ir.Value,
+    bound: int,
+) -> np.ndarray:
     """Random values with a few extremes. An index is valid, and has negative entries and, by chance, duplicates.
 
-    `axes` has the values that hold coordinates, each with the data's axis that it addresses.
+    `columns` has the values that hold coordinates, each with the data's axis that it addresses.
     """
     data, shape, dtype = sized.shapes[node.inputs[0]], sized.shapes[value], sized.dtypes[value]
-    sizes = (
-        data[axes.get(value, attributes_of(node).get("axis", -2 if node.op_type == "TensorScatter" else 0))]
-        if data
-        else 1
-    )
-    if node.op_type == "TensorScatter" and value in node.inputs[2:]:
-        return np.arange(shape[0]) % max(
-            sizes - sized.shapes[node.inputs[1]][attributes_of(node).get("axis", -2)] + 1, 1
-        )
-    is_index = value in axes or (value is node.inputs[1] and node.op_type != "TensorScatter")
-    if node.op_type == "ScatterND" and value in node.inputs[1:] and value not in axes:
-        # Dynamic sizes were guessed one by one, and are made to fit here.
-        *batch, _ = indices = sized.shapes[node.inputs[1]]
-        depth = tuple_length(len(data), len(indices), len(sized.shapes[node.inputs[2]]))
-        shape, sizes = (*batch, depth) if is_index else (*batch, *data[depth:]), data[:depth]
-    if is_index:
-        sizes = np.maximum(sizes, 1)
-        return np.asarray(np.random.default_rng(axes.get(value, 0)).integers(-sizes, sizes, shape)).astype(dtype)
+    if node.op_type == "TensorScatter":
+        axis = attributes_of(node).get("axis", -2)
+        if value in node.inputs[2:]:
+            return np.arange(shape[0]) % max(data[axis] - sized.shapes[node.inputs[1]][axis] + 1, 1)
+    elif value in columns:
+        (axis, column), grid = columns[value], _grid(inference, sized, node)
+        sizes = [size if isinstance(size, int) else grid[place] for place, size in enumerate(column.sizes)]
+        sizes += [1] if column.is_in_tuples else []
+        return _indices(data[axis], sizes[len(sizes) - len(shape) :], dtype, axis)
+    elif value is node.inputs[1] and node.op_type == "ScatterND":
+        depth = tuple_length(*(len(sized.shapes[each]) for each in node.inputs))
+        return _indices(data[:depth], (*_grid(inference, sized, node)[: len(shape) - 1], depth), dtype, 0)
+    elif value is node.inputs[1]:
+        return _indices(data[attributes_of(node).get("axis", 0)], _grid(inference, sized, node), dtype, 0)
+    elif value is node.inputs[2]:
+        shape = _grid(inference, sized, node)
     array = with_extremes(str(value.name), shape, dtype, min(bound, 3), {combine_of(node)})
     # A sum of many 16-bit floats is exact only for whole numbers.
-    return np.sign(array) * np.where(np.isinf(array), np.inf, 1).astype(dtype) if is_half(dtype) else array
+    return np.asarray(np.sign(array) * np.where(np.isinf(array), np.inf, 1), dtype) if is_half(dtype) else array
+
+
+def _indices(sizes: Any, shape: Any, dtype: np.dtype, seed: int) -> np.ndarray:
+    sizes = np.maximum(sizes, 1)
+    return np.asarray(np.random.default_rng(seed).integers(-sizes, sizes, shape)).astype(dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import onnx
 import onnx_ir as ir
 
 from scatterlab.calls.rules import choice_problem
@@ -24,6 +25,7 @@ from scatterlab.rewriting.checking import Check, check
 from scatterlab.rewriting.fixed import replace_fixed
 from scatterlab.rewriting.invalid import problems_of, repair_of
 from scatterlab.rewriting.masks import replace_masked
+from scatterlab.rewriting.removing import REGROUPED
 from scatterlab.rewriting.safe import make_safe
 from scatterlab.rewriting.sources import Source
 from scatterlab.rewriting.targets import TargetProvider
@@ -77,7 +79,7 @@ def rewritten(source: Source, options: Options) -> tuple[Work, list[Kept], Check
     work.changes[:0] = repairs
     work.untested[:0] = [_NO_ORIGINAL] if repairs else []
     checked = check(work)
-    if work.changes and checked.rows[0].verdict.is_failure:
+    if work.changes and checked.has_failed:
         raise ScatterError(f"The rewritten model failed its check, so it is not returned. {checked.rows[0].detail}")
     return work, kept, checked
 
@@ -99,7 +101,8 @@ def _repaired(source: Source) -> tuple[Source, list[Change]]:
 
 
 def _changed(source: Source, options: Options, trusts_claims: bool) -> tuple[Work, list[Kept]]:
-    avoid, opset, sizings = options.avoid, options.opset, source.sizings()
+    opset, sizings = options.opset, source.sizings()
+    avoid = options.avoid | ({"TensorScatter"} if opset and not onnx.defs.has("TensorScatter", opset) else set())
     assumptions = claims_of(source.model) if trusts_claims else []
     work = Work(source, source.editable(), options.target, avoid, sizings, trusts_claims, options.is_timed, assumptions)
     _prepare(work, opset)
@@ -170,7 +173,7 @@ def _move_down(work: Work, opset: int) -> None:
     work.forget_shapes()
     work.changes.append(Change((), f"It was moved from opset {current} to {opset}.", "That was asked for."))
     if lowered := tuple(sorted(str(node.name) for node in scatters if node.graph is None)):
-        what = "Replaced by a sort, a loop and a scatter that only replaces."
+        what = f"Replaced by a sort, a loop and a scatter that only replaces. {REGROUPED}"
         work.changes.append(Change(lowered, what, f"Opset {opset} has no such reduction."))
         work.unchecked |= dict.fromkeys(lowered, before)
 

@@ -20,6 +20,7 @@ from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.providers.forecasts import Forecast, scatter_at
 from scatterlab.providers.provider import Provider, kind_of
 from scatterlab.resource_limits import describe_bytes
+from scatterlab.rewriting.chains import usable_positions
 from scatterlab.rewriting.invalid import problems_of, repair_of
 from scatterlab.rewriting.layouts import cannot_repeat, compact_layout
 from scatterlab.rewriting.masks import mask_behind
@@ -94,6 +95,16 @@ def risks_of(inference: ShapeInference, node: ir.Node, provider: Provider) -> It
         yield Risk("slow", f"It has a huge constant index, of {describe_bytes(size)}.", ())
 
 
+def quicker_forms(inference: ShapeInference, node: ir.Node) -> list[Risk]:
+    if node.op_type == "ScatterND" and combine_of(node) == "replace" and mask_behind(node.inputs[1]):
+        return [Risk("slow", "Its index lists the true cells of a mask, so Where or Gather may be faster.", ())]
+    try:
+        usable_positions(inference, node)
+    except NotFixed:
+        return []
+    return [Risk("slow", "Its positions are fixed, so slices may be faster.", ())]
+
+
 def _cannot_repeat(inference: ShapeInference, node: ir.Node) -> bool:
     index = node.inputs[1]
     while producer := producer_of(index, "Transpose", "Identity"):
@@ -142,4 +153,8 @@ def risks_on_target(look: Round, node: ir.Node, answer: TrialRun | Forecast) -> 
     severity: Severity = "refused" if answer.outcome == "refused" else "wrong" if answer.may_be_wrong else "risk"
     is_from_data = not is_fixed(look.inference, node)
     can_stay = not is_from_data or has_safe_form(look.work, scatter_at(look.inference, node), is_from_data)
-    return [Risk(severity, str(answer), () if can_stay else _NO_SCATTER)]
+    # A rewrite asks the target about a small node of the same kind. If that works, it finds nothing to mend.
+    is_unseen = look.work.target and works(
+        look.work.target.answer(scatter_at(look.inference, node), takes_any_index=is_from_data)
+    )
+    return [Risk(severity, str(answer), None if is_unseen else () if can_stay else _NO_SCATTER)]

@@ -150,6 +150,8 @@ def _as_elements(graph: Graph, node: ir.Node, cache: Value, update: Value, start
     if starts is not None:
         index = graph.binary("Add", graph.unsqueeze(starts, range(1, rank), "starts", why), index, "positions", why)
     if settings.get("mode") == "circular":
-        index = graph.binary("Mod", index, graph.vector([cache.shape[axis]], "length"), "wrapped", why)
+        length, one = graph.vector([cache.shape[axis]], "length"), graph.integers([1], "one")
+        length = graph.where(graph.binary("Less", length, one, "is_empty", why), one, length, "length", why)
+        index = graph.binary("Mod", index, length, "wrapped", why)
     inputs = [cache, graph.expand(index, update.shape, "indices", why), update]
     return graph.node("ScatterElements", inputs, "written", "Writes the update.", cache.dtype, cache.shape, axis=axis)

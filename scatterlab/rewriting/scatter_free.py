@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from scatterlab.exporters.graph import INT64, Graph, is_known
-from scatterlab.exporters.lowerings.sorting import combined_writes, ends_of_runs, sorting_order
+from scatterlab.exporters.lowerings.sorting import combined, combined_writes, ends_of_runs, sorting_order
 from scatterlab.exporters.lowerings.targets import Placed, Target, flat_offsets
 from scatterlab.exporters.scatter_nodes import input_for, target_of
-from scatterlab.exporters.values import Size, Sizes, Value
+from scatterlab.exporters.values import Size, Value
 from scatterlab.graphs.scatters import attributes_of, combine_of
 from scatterlab.graphs.scopes import producer_of
 from scatterlab.graphs.shapes import ShapeInference
@@ -26,9 +26,9 @@ Method = Callable[[Graph, Value, Value, Value, int, str], Value]
 def without_scatter(graph: Graph, inference: ShapeInference, layout: Layout, method: Method) -> Value:
     """The data gets one axis for the layout's span, and the updates one for the writes to it."""
     data, updates = (input_for(graph, inference, value) for value in (layout.data, layout.node.inputs[2]))
-    span, order, writes = layout.span, layout.order, layout.write_axes(updates.ndim)
+    span, order, writes = layout.span, layout.order, layout.write_axes()
     before, after = data.shape[: span.start], data.shape[span.stop :]
-    target = _writes_to_span(graph, inference, layout, updates, (*before, *after))
+    target = _writes_to_span(graph, inference, layout, updates)
     index = flat_offsets(graph, data.shape[span], target).indices
     why = "Gives the data one axis for all that the index addresses, and the updates one for all writes."
     table = graph.reshape(data, (*before, graph.product(data.shape[span], "cells"), *after), "table", why)
@@ -39,21 +39,24 @@ def without_scatter(graph: Graph, inference: ShapeInference, layout: Layout, met
     result = graph.reshape(
         graph.assume(result, table.shape), data.shape, "restored", "Gives it the data's shape again."
     )
+    return _as_transposed(graph, layout, result)
+
+
+def _as_transposed(graph: Graph, layout: Layout, result: Value) -> Value:
     if not layout.transposes:
         return result
-    first, second = (permutation_of(each, data.ndim) for each in layout.transposes)
+    first, second = (permutation_of(each, result.ndim) for each in layout.transposes)
     return graph.transpose(result, [first[axis] for axis in second], "transposed", "Stands for two Transposes.")
 
 
-def _writes_to_span(graph: Graph, inference: ShapeInference, layout: Layout, updates: Value, outside: Sizes) -> Target:
-    """`outside` has the data's sizes before and after the span."""
-    node, writes, why = layout.node, layout.write_axes(updates.ndim), "Keeps the axes along which writes differ."
+def _writes_to_span(graph: Graph, inference: ShapeInference, layout: Layout, updates: Value) -> Target:
+    node, writes, why = layout.node, layout.write_axes(), "Keeps the axes along which writes differ."
     whole = target_of(graph, node, *(input_for(graph, inference, value) for value in node.inputs))
     rank = len(inference.shapes[node.inputs[1]]) - (node.op_type == "ScatterND")
     factor: Size = 1
-    if layout.columns and not is_known(outside):
+    if layout.columns and not is_known(updates.shape):
         # An index that was expanded to no entries may hold anything, so all of it is then cut off.
-        cells = graph.vector([graph.product(outside, "slices")], "slices")
+        cells = graph.vector([graph.product(updates.shape, "count")], "count")
         factor = graph.smaller(cells, graph.integers([1], "one"), "has_writes", "Is 0 if nothing is written.")
 
     def entry_for(axis: int) -> Placed | int:
@@ -83,6 +86,41 @@ def by_comparing_lines(graph: Graph, inference: ShapeInference, node: ir.Node) -
     axis = attributes_of(node).get("axis", 0) % data.ndim
     shape = tuple(updates.shape[axis] if each == axis else size for each, size in enumerate(data.shape))
     return by_comparing(graph, data, index, graph.assume(updates, shape), axis, combine_of(node))
+
+
+def write_by_write(graph: Graph, inference: ShapeInference, layout: Layout) -> Value:
+    """For a layout with `lines`: one Where for each of a line's few writes, in their order."""
+    assert layout.lines is not None
+    (addressed, write_axis), node, why = layout.lines, layout.node, "Lays the writes out along the data's axes."
+    data, updates = (input_for(graph, inference, value) for value in (layout.data, node.inputs[2]))
+    column, axis = layout.columns[addressed], layout.order.index(addressed)
+    index = input_for(graph, inference, column.value)
+    index = graph.squeeze(index, [index.ndim - 1] if column.is_in_tuples else [], "coordinates", why)
+    missing = len(column.sizes) - index.ndim
+    index = graph.unsqueeze(index, [*range(missing), *range(len(column.sizes), updates.ndim)], "coordinates", why)
+    order: Any = [write_axis if each == addressed else layout.along[each] for each in layout.order]
+    index, updates = (
+        graph.transpose(each, [a for a in order if a is not None], "lines", why) for each in (index, updates)
+    )
+    index, updates = (
+        graph.unsqueeze(each, [axis] if write_axis is None else [], "lines", why) for each in (index, updates)
+    )
+    why, size = "Wraps a negative index.", graph.cast(graph.scalar(data.shape[axis], "size"), index.dtype, why)
+    is_negative = graph.binary("Less", index, graph.constant(0, "zero", index.dtype), "is_negative", why)
+    index = graph.where(is_negative, graph.binary("Add", index, size, "wrapped", why), index, "wrapped", why)
+    why, count = "Gives each line's next write to the cell that it names.", updates.shape[axis]
+    cells = graph.unsqueeze(graph.range(data.shape[axis], "positions", why), range(1, data.ndim - axis), "cells", why)
+    cells, result = graph.cast(cells, index.dtype, why), data
+    for number in range(count):  # type: ignore[arg-type]
+        target, value = (
+            each if each.shape[axis] == 1 else graph.take(each, axis, graph.integers([number], "write"), "next", why)
+            for each in (index, updates)
+        )
+        value = value if combine_of(node) == "replace" else combined(graph, combine_of(node), value, result, why)
+        result = graph.assume(
+            graph.where(graph.binary("Equal", cells, target, "hits", why), value, result, "written", why), data.shape
+        )
+    return _as_transposed(graph, layout, result)
 
 
 def by_inverse(graph: Graph, inference: ShapeInference, node: ir.Node, updates: Value) -> Value | None:

@@ -11,12 +11,16 @@ import onnx_ir as ir
 from scatterlab.errors import RouteError
 from scatterlab.graphs.dimensions import Shape, evaluated, is_static, symbols_in
 from scatterlab.graphs.editing import remove_unused
-from scatterlab.graphs.scopes import to_ir, to_proto
+from scatterlab.graphs.protos import fed_inputs
+from scatterlab.graphs.scopes import to_ir, to_proto, upstream
 from scatterlab.graphs.shapes import ShapeInference
 from scatterlab.rewriting.pair import expected_of
 from scatterlab.rewriting.sources import Source
 
 _GUESS = 64
+#: For each operator, the first of the inputs whose values decide the size of its result.
+_SIZED_BY = dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), 0)
+_SIZED_BY |= dict.fromkeys(("Compress", "Expand", "Pad", "Reshape", "Slice", "Tile", "TopK"), 1)
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,21 @@ def known_sizes(source: Source, inference: ShapeInference, values: Iterable[ir.V
         for size in inference.shapes.get(value, ())
         if str(size) in wanted
     }
+    if not source.feeds.keys() >= {entry.name for entry in fed_inputs(source.model)}:
+        # Values that were made up say nothing of a size that values decide.
+        holders = {symbol: value for symbol, value in holders.items() if not _is_sized_by_values(inference, value)}
     if holders and source.has_weights:
         numbers |= _bound(_measured(source, inference.model, list(set(holders.values()))), inference)
     return KnownSizes(numbers, "at the largest shape" if source.shapes else "with the given feeds")
+
+
+def _is_sized_by_values(inference: ShapeInference, value: ir.Value) -> bool:
+    nodes = (each.producer() for each in upstream([value]))
+    return any(
+        not inference.fixed.issuperset(filter(None, node.inputs[_SIZED_BY[node.op_type] :]))
+        for node in nodes
+        if node is not None and node.op_type in _SIZED_BY
+    )
 
 
 def _bound(shapes: Mapping[ir.Value, Iterable[int]], inference: ShapeInference) -> dict[str, int]:

@@ -29,6 +29,8 @@ from scatterlab.programs.opening import load
 
 #: A batch and any other dynamic axis are taken to have these sizes, unless the user's inputs give others.
 _USUAL_SIZES = (2, 64)
+#: For an input with so many dynamic axes that those would make it huge.
+_SMALL_SIZES = (2, 8)
 #: For a model that writes further along its first axis than the other guesses reach.
 _LARGE_SIZES = (96, 96)
 
@@ -97,7 +99,9 @@ class Source:
         """The sizes at which a scatter is weighed and tried, the likeliest first."""
         asked = [self.sizing_for(self.asked_sizes[len(self.asked_sizes) // 2])] if self.shapes else []
         guessed = [each for guess in (*GUESSED_SIZES, _LARGE_SIZES) for each in sizings_for(self.model, {}, [guess])]
-        return [*asked, *sizings_for(self.model, self.feeds, [_USUAL_SIZES]), *guessed]
+        shapes = (declared_shape(entry) or () for entry in fed_inputs(self.model))
+        has_many = any(sum(isinstance(size, str) for size in shape) > 3 for shape in shapes)
+        return [*asked, *sizings_for(self.model, self.feeds, [_SMALL_SIZES if has_many else _USUAL_SIZES]), *guessed]
 
     def sizing_for(self, sizes: dict[tuple[str, int], int]) -> Sizing:
         """Any other dynamic axis is as in the feeds, or else guessed."""

@@ -61,16 +61,13 @@ class Inquiry(traitlets.HasTraits):
         self.rows = {each: row for each, row in self.rows.items() if not releases_on(each.route)}
 
     def report(self) -> Report:
-        """Of the rows so far."""
+        """Of the rows so far. It has no notes, which can take a run to find."""
         rows: dict[tuple[str | None, Route], Row] = {}
         reported = [row for row in self.as_reported.rows if releases_on(row.route)] if self.as_reported else []
         for row in (*reported, *(self.rows[each] for each in self.planned if each in self.rows)):
             rows.setdefault((row.step, row.route), row)
-        listed = list(rows.values())
-        report = Report(
-            listed, notes_of(self.subject, self.examiners, listed), _subject=self.subject, _examiners=self.examiners
-        )
-        return replace(report, _finding=self.as_reported._finding if self.as_reported else self._outcome_of_case())
+        finding = self.as_reported._finding if self.as_reported else self._outcome_of_case()
+        return Report(list(rows.values()), [], _subject=self.subject, _examiners=self.examiners, _finding=finding)
 
     def _outcome_of_case(self) -> str | None:
         row = self.case and self.rows.get(self.own_routes[0])
@@ -84,3 +81,7 @@ class Inquiry(traitlets.HasTraits):
         is_whole = all(each in self.rows for each in self.planned if Asked.EXTRA not in each.asked)
         described = {"word": report.conclusion, "sentence": report.summary, "untested": report.untested}
         self.conclusion = described if is_whole or report._concluded.failing else None
+
+
+def with_notes(report: Report) -> Report:
+    return replace(report, notes=notes_of(report.subject, list(report._examiners), report.rows))

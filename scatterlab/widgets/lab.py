@@ -134,6 +134,7 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
             if opening.route:
                 self._set_own_settings_aside()
             self._writes._expect(opening, leaving=before)
+            self._verdicts._expect(opening)
             self.call_number, self._is_opening = 0, True
             try:
                 self.subject = opening.subject
@@ -141,7 +142,6 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
                 self._is_opening = False
             seed = settings.get("order_seed") if opening.is_shared else None
             self._apply(opening.route | {"order_seed": seed if type(seed) is int and seed >= 0 else None})
-            self._verdicts._expect(opening)
             self._program._list_only(opening.subject)
 
     @traitlets.observe("subject")

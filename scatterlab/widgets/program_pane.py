@@ -61,6 +61,7 @@ class ProgramPane(Pane, HasRoute):
         self._upload: tuple[str, tempfile.TemporaryDirectory[str]] | None = None
         #: What is being opened, as the first line calls it if that fails.
         self._given = ""
+        self._is_opening = False
         self._verdicts: dict[int, str] = {}
         self._before: Any = None
         self._shown = {"busy": None, "error": None, "unopened": None, "gallery": None}
@@ -69,10 +70,10 @@ class ProgramPane(Pane, HasRoute):
         if self.subject is not self._before:
             # What was being opened must not replace what the user has turned to since.
             self._before = self.subject
-            self._on_stop()
-        is_open = is_program(self.subject)
-        if is_open:
-            self._program = self.subject
+            self._program = self.subject if is_program(self.subject) else self._program
+            if not self._is_opening:
+                self._on_stop()
+        is_open = self._program is self.subject
         program = self._program and {
             "name": self._program.name,
             "count": len(self._program.calls),
@@ -119,7 +120,11 @@ class ProgramPane(Pane, HasRoute):
             if entry:
                 route = {name: getattr(entry, name) for name in ("exporter", "opset", "provider", "repeats")}
                 route |= {"dynamic": False, "lowering": None}
-            self._open(Opening(subject, route=route, case=entry))
+            self._is_opening = True
+            try:
+                self._open(Opening(subject, route=route, case=entry))
+            finally:
+                self._is_opening = False
             self._show(busy=None, opened=self._shown.get("opened", 0) + 1)
 
         self._show(busy=activity)
@@ -136,7 +141,6 @@ class ProgramPane(Pane, HasRoute):
             super()._open(opening)
             self._apply(opening.route)
             self._list_only(opening.subject)
-        self._on_stop()
 
     def _on_run(self, text: str) -> None:
         with self._opening_of("what was pasted"):

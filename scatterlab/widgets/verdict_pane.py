@@ -21,7 +21,7 @@ from scatterlab.verdicts.route import Route, releases_on
 from scatterlab.verdicts.row import Row
 from scatterlab.verdicts.verdict import REPORTABLE, Asked
 from scatterlab.widgets.background import Job
-from scatterlab.widgets.inquiry import Inquiry
+from scatterlab.widgets.inquiry import Inquiry, with_notes
 from scatterlab.widgets.pane import Opening, Pane, checked
 from scatterlab.widgets.routes import ROUTE, HasRoute, checked_choice, own_provider, provider_name, usual_route
 from scatterlab.widgets.row_details import row_details
@@ -72,10 +72,11 @@ class VerdictPane(Pane, HasRoute):
         return sorted(members) if name == "opsets" else members
 
     def _expect(self, opening: Opening) -> None:
-        """A Lab has opened this. Even an equal subject then starts afresh."""
+        """A Lab is about to open this."""
         self._case = opening if opening.case else None
-        self._begin()
-        self._refresh()
+        if opening.subject == self.subject and opening.case != self._inquiry.case:
+            self._begin()
+            self._refresh()
 
     def _begin(self) -> None:
         case = self._case.case if self._case and self._case.subject == self.subject else None
@@ -249,7 +250,7 @@ class VerdictPane(Pane, HasRoute):
             self._draw(busy=None)
 
         self._show(busy="Writing the report and trying workarounds", refusal=None)
-        self._handing.start(lambda job: job.publish(adopt, report.bug_report(row)))
+        self._handing.start(lambda job: job.publish(adopt, with_notes(report).bug_report(row)))
 
     def _on_stop(self) -> None:
         self._handing.cancel()

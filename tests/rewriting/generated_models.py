@@ -31,6 +31,9 @@ STEPS = {
         p = Transpose(f) out = Transpose(p)""",
     "an index for each column": """s = Shape(u) n = Gather(s, one_) r = Range(zero_, n, one_) f = Mod(r, two_)
         t = Unsqueeze(i, one) e = Mul(t, f) out = ScatterElements <REDUCTION> (x, e, u)""",
+    "one write in each column": """v = Slice(u, zero, one) s = Shape(v) z = Slice(i, zero, one) e = Expand(z, s)
+        n = Gather(s, one_) r = Range(zero_, n, one_) f = Mod(r, two_) t = Mul(e, f)
+        out = ScatterElements <REDUCTION> (x, t, v)""",
     "first rows": """s = Shape(u) n = Gather(s, zero_) r = Range(zero_, n, one_) t = Unsqueeze(r, one)
         out = ScatterND <REDUCTION> (x, t, u)""",
     "last row": "v = Slice(u, zero, one) t = Unsqueeze(minus, one) out = ScatterND <REDUCTION> (x, t, v)",

@@ -80,6 +80,21 @@ TRAPS = {
         {"x": floats(1, 2), "u": floats(9), "n": np.array(2)},
         floats(1, 9, 1, 9, 1, 2),
     ),
+    "a negative zero lies behind a Not": (
+        """(float[2] x, bool[2] keep, float c) => (float[2] y) { k = Not(keep) mask = Identity(k) z = NonZero(mask)
+        i = Transpose(z) n = Shape <end = 1> (i) u = Expand(c, n) y = ScatterND(x, i, u) }""",
+        None,
+        {"x": floats(-0.0, 1), "keep": np.array([True, False]), "c": np.array(5, "float32")},
+        floats(-0.0, 5),
+    ),
+    "a mask of one entry is stretched": (
+        """(float[n] x, bool[n] k) => (float[n] y) { s = Shape(x) mask = Expand(k, s) z = NonZero(mask) i = Transpose(z)
+        n = Shape <end = 1> (i) w = NonZero(k) j = Transpose(w) a = GatherND(x, j) u = Expand(a, n)
+        y = ScatterND(x, i, u) }""",
+        None,
+        {"x": floats(1, 2, 3), "k": np.array([True])},
+        floats(1, 1, 1),
+    ),
     "a mask is shorter than the data": (
         """(float[n] x, bool[n] mask, float[8] source) => (float[n] y) <int64[1] zero = {0}> {
         places = NonZero(mask) i = Transpose(places) count = Shape <end = 1> (i) u = Slice(source, zero, count)
@@ -117,6 +132,9 @@ def test_a_declared_shape_is_relied_on_only_with_feeds_and_is_then_named():
         ("ScatterElements (x, i)", "takes 3 inputs"),
         ('ScatterElements <reduction = "avg"> (x, i, u)', "avg"),
         ("ScatterElements (x, u, u)", "float32"),
+        ("ScatterElements (x, i, i)", "int64"),
+        ("ScatterElements <reduction = 1> (x, i, u)", "attribute type"),
+        ("ScatterElements (x, nowhere, u)", "nothing in the model defines"),
     ],
 )
 def test_an_invalid_scatter_is_named(node, words):
@@ -125,6 +143,32 @@ def test_an_invalid_scatter_is_named(node, words):
     for avoid in ([], EVERY_SCATTER):
         with pytest.raises(sl.ScatterError, match=words):
             sl.rewrite(model, avoid=avoid)
+
+
+@pytest.mark.parametrize(
+    ("graph", "words"),
+    [
+        (
+            "(float[b, 8] x, int64[3, 1] i, float[3, 4] u) => (float[b, 8] y) { y = ScatterND(x, i, u) }",
+            "must have shape",
+        ),
+        ("(float[4] x, float[1] u) => (float[4] y) <int64[1] i = {9}> { y = ScatterElements(x, i, u) }", "holds 9"),
+        ("(float[b, 4] x, float[b, 2] u) => (float[b, 4] y) { y = TensorScatter <axis = 7> (x, u) }", "axis is 7"),
+    ],
+)
+def test_neither_a_dynamic_axis_nor_a_constant_hides_a_broken_rule(graph, words):
+    (model := parse(graph)).opset_import[0].version = 24
+    assert words in sl.audit(model).findings[0].text
+    with pytest.raises(sl.ScatterError, match=words):
+        sl.rewrite(model)
+
+
+@pytest.mark.parametrize("reduction", ["mul", "max", "min"])
+def test_where_nothing_sorts_no_form_that_loses_digits_is_used(reduction):
+    model = parse(f"""(int64[4] x, int64[4] i, int64[4] u) => (int64[4] y)
+        {{ y = ScatterElements <reduction = "{reduction}"> (x, i, u) }}""")
+    with pytest.raises(sl.ScatterError, match="lose digits of int64"):
+        sl.rewrite(model, target="tensorrt", avoid=EVERY_SCATTER)
 
 
 def test_a_change_that_races_elsewhere_says_so():

@@ -38,6 +38,21 @@ def centred_rows(x, source):
     return y
 
 
+def chosen_cells(x, source):
+    y, mask = x.clone(), source > 0
+    y[mask] = torch.where(y[mask] > 0, y[mask], (y[mask] * 9).long() * 2)
+    return y
+
+
+def stretched_rows(x, source):
+    return x.masked_scatter((x[..., :1] > 0).expand_as(x), source)
+
+
+def gated(x, source):
+    top = source.topk(2)
+    return x.scatter(2, top.indices, top.values)
+
+
 def unsorted(x, source):
     return torch.zeros_like(x).scatter(1, source.argsort(1), x)
 
@@ -66,6 +81,7 @@ def export(function, exporter, is_dynamic):
 
 
 MASKS = {masked_cells: "CumSum", masked_rows: "CumSum", mapped_cells: "Where", mapped_rows: "Where", centred_rows: ""}
+MASKS |= {chosen_cells: "Where", stretched_rows: "CumSum"}
 
 
 @pytest.mark.parametrize(("exporter", "is_dynamic"), [("torchscript", False), ("torchscript", True), ("dynamo", True)])
@@ -81,7 +97,9 @@ def test_a_write_through_a_mask_goes_by_default(function, exporter, is_dynamic):
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
-@pytest.mark.parametrize(("function", "words"), [(unsorted, "inverse"), (sorted_rows, "inverse"), (largest, "")])
+@pytest.mark.parametrize(
+    ("function", "words"), [(unsorted, "inverse"), (sorted_rows, "inverse"), (largest, ""), (gated, "2 Where")]
+)
 @pytest.mark.sampled(3)
 def test_other_indices_go_when_they_must(function, words, exporter):
     new = sl.rewrite(export(function, exporter, False), avoid=EVERY_SCATTER)

@@ -9,6 +9,7 @@ import pytest
 import scatterlab as sl
 from scatterlab.gallery.entries import gallery
 from scatterlab.widgets import CallPane, Exercise, RacePane, TimingPane, scheduling
+from scatterlab.widgets.base import Channel
 from scatterlab.widgets.keeping import Kept, Place
 
 SCRIPT = """import torch, onnxruntime
@@ -104,8 +105,8 @@ def test_a_log_gets_a_line_of_its_own(lab):
 
 @pytest.mark.parametrize("make", [CallPane, RacePane, TimingPane, lambda: Exercise(sl.scatter([0], 0, [0], 1))])
 def test_a_widget_opens_with_its_whole_state(make, monkeypatch):
-    opened = []
-    monkeypatch.setattr("scatterlab.widgets.base.Channel.open", lambda channel: opened.append(channel.state))
+    opened, open_it = [], Channel.open
+    monkeypatch.setattr(Channel, "open", lambda channel: (opened.append(channel.state), open_it(channel)))
     widget = make()
     assert [json.loads(state) for state in opened] == [json.loads(widget._state)] != [{}]
 
@@ -132,7 +133,7 @@ def test_a_typed_gradient_is_shared(lab):
 
 
 def test_where_torchs_gradients_differ_they_are_shown():
-    pane = CallPane(sl.setitem(np.float32([0, 0]), ([1, 1],), np.float32([2, 3]), update="+="), backward=True)
+    pane = CallPane(sl.setitem(np.float32([0, 0]), ([1, 1],), np.float32([2, 3]), op="+="), backward=True)
     assert "data.grad = [1.0, 4.0] and value.grad = [2.0, 2.0]" in pane._shown["note"]
     pane.subject = pane.subject.replace(key=([0, 1],))
     assert pane._shown["note"] is None

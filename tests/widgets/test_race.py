@@ -94,7 +94,10 @@ def test_a_real_race_on_the_browsers_adapter(browser, server, served_folder):
             button(pane, "Run it on my GPU").click()
             expect(pane.locator("[data-finding=time]")).to_be_visible(timeout=PATIENCE)
             expect(pane.get_by_text("It ran on")).to_contain_text("software adapter")
-            ends = {value for value, _ in found("race")}
+            ends = {value for value, _, _ in found("race")}
+            assert all(
+                meaning == ("✓ right" if end == "13" else "✗ a lost update") for end, _, meaning in found("race")
+            )
             assert ends <= possible and (ends != {"13"}) == (method == "plain")
         plain, atomic, swapping = found("lost")
         assert 0 < int(plain[2].replace(",", "")) < 64_000

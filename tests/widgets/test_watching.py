@@ -90,7 +90,7 @@ def test_hover_and_step_ask_nothing_of_the_kernel_and_shuffle_does(notebook):
         "from scatterlab.widgets import CallPane; pane = CallPane(sl.scatter([0.0], 0, [0, 0], [1.0, 2.0])); pane"
     )
     notebook.until("pane._seen")
-    notebook.python("asked = []; pane.on_msg(lambda widget, message, buffers: asked.append(message['request']))")
+    notebook.python("asked = []; pane._line.on_msg(lambda widget, message, buffers: asked.append(message['request']))")
     # A pane that has just opened asks once whether any work is under way.
     pane.page.wait_for_timeout(1500)
     notebook.python("asked.clear()")
