@@ -78,6 +78,9 @@ def usable_positions(inference: ShapeInference, node: ir.Node) -> Positions:
         raise NotFixed("no other operator does what it does")
     if combine != "replace" and positions.has_duplicates(shape):
         raise NotFixed("it reduces several writes into one cell")
+    if combine != "replace" and positions.slices and sum(not isinstance(size, int) for size in positions.grid) > 1:
+        # If one of those sizes is 0, the slice need not fit, and its cells could not be combined with the updates.
+        raise NotFixed("it reduces into a slice with several dynamic sizes")
     return positions
 
 

@@ -132,7 +132,7 @@ class _MaskedWrite:
         values, leaves = source, list[ir.Value]()
         while relabelling := producer_of(values, "Reshape", "Identity"):
             values = relabelling.inputs[0]
-        if self._has_whole_rows(values) and (everywhere := self._everywhere(graph, values, leaves)):
+        if everywhere := self._written_everywhere(graph, values, leaves):
             why = "Takes the written value where the mask is true."
             chosen = graph.unsqueeze(rows, range(self.lead, data.ndim), "mask", why)
             reason = "After a Not, ONNX Runtime swaps the sides of Where, and an unwritten -0.0 loses its sign."
@@ -166,10 +166,13 @@ class _MaskedWrite:
             mask = graph.cast(padded, BOOL, why)
         return graph.assume(mask, data.shape[: self.lead])
 
-    def _has_whole_rows(self, values: Any) -> bool:
-        shape, expansion = self.inference.shapes.get(values), producer_of(values, "Expand")
-        is_one_number = expansion is not None and set(self.inference.shapes.get(expansion.inputs[0], [0])) <= {1}
-        return shape is not None and (shape[1:] == self._row or is_one_number)
+    def _written_everywhere(self, graph: Graph, values: Any, leaves: list[ir.Value]) -> Value | None:
+        """The values must be one number, or else be laid out in the data's rows."""
+        shapes, expansion = self.inference.shapes, producer_of(values, "Expand")
+        if expansion and set(shapes.get(number := expansion.inputs[0], [0])) <= {1} and number in self.inference.dtypes:
+            leaves.append(number)  # type: ignore[arg-type]
+            return graph.reshape(self._input(graph, number), (), "number", "Makes a scalar of the written number.")
+        return self._everywhere(graph, values, leaves) if values in shapes and shapes[values][1:] == self._row else None
 
     def _everywhere(self, graph: Graph, values: Any, leaves: list[ir.Value]) -> Value | None:
         """What each row would get if the mask were true there. None unless that depends on the row alone."""
@@ -236,6 +239,12 @@ class _MaskedWrite:
             result = graph.node("GatherElements", [both, places], "gathered", why, data.dtype, (count,))
         else:
             both = graph.concat([table, self._whole_rows(graph, flat, width)], 0, "both", why)
+            if not isinstance(width, int):
+                reason = "Rows of no cells cannot be counted in the source, and any row will do for them."
+                last = graph.binary(
+                    "Sub", graph.vector(both.shape[:1], "rows"), graph.integers([1], "one"), "last", reason
+                )
+                places = graph.assume(graph.smaller(places, last, "places", reason), (count,))
             result = graph.gather(both, places, "gathered", why)
         return graph.reshape(result, data.shape, "restored", "Gives the result the data's shape again.")
 

@@ -94,9 +94,12 @@ def _forms(changes: Round, layout: Layout) -> Iterator[tuple[Value, str]]:
         length = inference.shapes[node.inputs[0]][axis]
         sides, comparisons = ((length,), (grid[axis],)), (length, *grid)
         build = functools.partial(by_comparing_lines, graph, inference, node)
-    # ONNX Runtime's reductions take integers by way of floats or of 32 bits. Its matrix product is exact.
+    # ONNX Runtime's reductions take integers by way of floats or of 32 bits. Its matrix product is exact, but for
+    # unsigned integers it raises if there are no writes.
     dtype = inference.dtypes[node.inputs[0]]
-    is_exact = combine == "replace" or is_float(dtype) or (combine == "add" and axis is None)
+    is_exact = (
+        combine == "replace" or is_float(dtype) or (combine == "add" and axis is None and computable(dtype).kind == "i")
+    )
     is_exact |= combine in ("max", "min") and computable(dtype) == np.int32
     is_few = any(is_static(side) and math.prod(side) <= _FEW for side in sides)
     made = f"where the scatter made {changes.known.count(grid):,} writes{changes.known.basis((*cells, *grid))}"

@@ -95,6 +95,13 @@ TRAPS = {
         {"x": floats(1, 2, 3), "k": np.array([True])},
         floats(1, 1, 1),
     ),
+    "one number goes to the cells under a mask of rows": (
+        """(float[n, m] x, bool[n, 1] k, float c) => (float[n, m] y) { s = Shape(x) mask = Expand(k, s)
+        z = NonZero(mask) i = Transpose(z) count = Shape <end = 1> (i) u = Expand(c, count) y = ScatterND(x, i, u) }""",
+        None,
+        {"x": floats([1], [2], [3]), "k": np.array([[True], [False], [True]]), "c": np.array(5, "float32")},
+        floats([5], [2], [5]),
+    ),
     "a mask is shorter than the data": (
         """(float[n] x, bool[n] mask, float[8] source) => (float[n] y) <int64[1] zero = {0}> {
         places = NonZero(mask) i = Transpose(places) count = Shape <end = 1> (i) u = Slice(source, zero, count)
