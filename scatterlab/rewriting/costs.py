@@ -33,7 +33,8 @@ def estimated_seconds(model: onnx.ModelProto, feeds: Feeds) -> float:
     is_folded = {value: is_static(value.shape or [None]) for value in inputs}
     for value in inputs:
         value.shape = ir.Shape(feeds[str(value.name)].shape)
-    inference, total = ShapeInference(graph), 0.0
+    # Even a model of nothing but constants has to hand over its result.
+    inference, total = ShapeInference(graph), float(_NODE)
     all_static, constants = all(is_folded.values()), set[ir.Value | None]([None, *graph.graph.initializers.values()])
     for node in graph.graph:
         # The runtime computes these once, as it loads the model.

@@ -163,6 +163,12 @@ def test_a_node_that_was_not_run_is_not_said_to_run(tmp_path):
     assert sl.audit(parse(CHOSEN), "cpu").rows[0].target.outcome == "runs"
 
 
+def test_a_scatter_of_nothing_but_constants_goes():
+    model = parse("""(float[3] x) => (float[3] y) <float[3] d = {1, 2, 3}, int64[1, 1] i = {1}, float[1] u = {9}>
+        { s = ScatterND(d, i, u) y = Add(x, s) }""")
+    assert plain_run(sl.rewrite(model, avoid=EVERY_SCATTER).model, {"x": np.zeros(3, "f")})[0].tolist() == [1, 9, 3]
+
+
 def test_sizes_stay_short():
     model = parse("""(float[n, 4] x, int64[m, 1] i, float[m, 4] u, int64[1] k) => (float[?, 4] y)
         <int64[1] one = {1}, int64[1] end = {9223372036854775807}>
