@@ -45,7 +45,7 @@ def losses(call: Call, originals: Originals) -> str | None:
         more = f", and {cells.size - _MAX_NAMED:,} more changed" if cells.size > _MAX_NAMED else ""
         if pairs:
             sentences.append(
-                f"As {now.dtype}, in {name} {', '.join(pairs)}{more}. Choose {original.dtype} to get that back."
+                f"In {name} as {now.dtype}, {', '.join(pairs)}{more}. Choose {original.dtype} to get that back."
             )
     return " ".join(sentences) or None
 

@@ -145,6 +145,8 @@ function buildPane({ root, request }) {
     const busy = !isSilent && state.busy;
     rebuild(activity, busy, () => busy && [h("span.muted", {}, `${busy}…`), button("Stop", () => request("stop"))]);
     const { sentence, word } = firstLine(state, isOutdated);
+    // While there is no sentence, its room is kept, so that the grids below do not move with each edit.
+    conclusion.style.minHeight = sentence ? "" : `${conclusion.offsetHeight}px`;
     setText(conclusion, sentence);
     conclusion.className = `concluded ${word}`;
     earlier.hidden = state.earlier.length === 0;
