@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -123,10 +123,11 @@ def answer_for(look: Round, node: ir.Node, target: TargetProvider) -> TrialRun |
     if not target.runs_here:
         return of_its_kind
     trial = _tried(look, node, target.provider)
-    is_more_telling = of_its_kind.may_be_wrong if trial.outcome == "runs" else trial.outcome == "unknown"
-    if is_more_telling and not works(of_its_kind) and (trial.outcome == "runs" or of_its_kind.outcome != "runs"):
-        return of_its_kind
-    return trial
+    if trial.outcome == "unknown":
+        return trial if of_its_kind.outcome == "runs" else of_its_kind
+    if of_its_kind.may_be_wrong and trial.outcome != "runs":
+        return replace(trial, reason=f"A small node of its kind runs. {of_its_kind.reason} Of this one: {trial.reason}")
+    return of_its_kind if of_its_kind.may_be_wrong else trial
 
 
 def _tried(look: Round, node: ir.Node, provider: Provider) -> TrialRun:

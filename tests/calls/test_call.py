@@ -50,7 +50,7 @@ def test_an_error_names_argument_position_rule_and_fix():
 
 def test_an_unchecked_call_lists_its_problems():
     call = sl.scatter_add([1.0], 0, [[0.5]], [1.0], check=False)
-    assert len(call.problems) == 3
+    assert [problem.split(",")[0] for problem in call.problems] == ["index has dtype float32", "index has rank 2"]
     assert "invalid" in repr(call)
     assert "index has dtype float32" in call._repr_html_()
     with pytest.raises(sl.ScatterError, match="index has dtype float32"):

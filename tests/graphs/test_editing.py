@@ -49,6 +49,7 @@ def test_a_wrong_replacement_is_refused(guard, index, scale, monkeypatch):
 
     monkeypatch.setattr(fixed, "build_nodes", wrongly)
     monkeypatch.setattr(safe, "build_nodes", wrongly)
+    monkeypatch.setattr("scatterlab.rewriting.removing.build_nodes", wrongly)
     if guard == "the whole model":
         monkeypatch.setattr("scatterlab.rewriting.subgraphs.Subgraph.check", lambda *_: MATCH)
     signature = "(float[3] x, float[1] u, int64[1] i)" if index == "input" else "(float[3] x, float[1] u)"

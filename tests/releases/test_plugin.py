@@ -112,6 +112,8 @@ def test_a_release_with_no_wheel_is_unavailable_and_its_source_is_never_built(ve
     with tarfile.open(vendor.wheels / "toykit-3.0.0.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "setup.py", "toykit-3.0.0/setup.py")
     report = vendor.json("check", "two.json", "--provider", "toykit@3.0", SCATTERLAB_CACHE=str(tmp_path / "cache"))
+    # The tests after this one count the releases that there are.
+    (vendor.wheels / "toykit-3.0.0.tar.gz").unlink()
     assert report["conclusion"] == "untested" and report["rows"][0]["verdict"] == "unavailable"
     # Older releases of pip list 3.0.0 although it has no wheel, and the message then has that exact version.
     assert re.search(r"no wheel of toykit 3\.0(\.0)? for Python 3\.", report["untested"][0])

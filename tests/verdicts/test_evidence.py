@@ -392,6 +392,8 @@ def test_a_baseline_must_take_the_same_inputs():
 
 def test_saved_outputs_may_hold_another_order_of_duplicates():
     report = of_onnx(SCATTER.format("o = Abs (s)"), FEEDS | {"i": [0, 0]}, baseline={"o": np.float32([7, 2, 3, 4])})
+    assert {row.verdict for row in report.rows} == {"allowed"}
+    report = of_onnx(SCATTER.format("o = Abs (s)"), FEEDS | {"i": [0, 0]}, baseline={"o": np.float32([5, 2, 3, 4])})
     assert report.conclusion == "untested"
 
 
