@@ -8,6 +8,7 @@ import pytest
 
 import scatterlab as sl
 from scatterlab.cli import main
+from scatterlab.programs.torch_models.torch_program import TorchProgram
 from scatterlab.verdicts import progress, stages
 from scatterlab.workers import pool
 
@@ -36,6 +37,9 @@ def limits_as_they_were(monkeypatch):
 
 def test_a_log_is_told_what_a_long_check_waits_for(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_LOG_SECONDS", 0.1)
+    # An export of one scatter can end between two lines of the log.
+    export = TorchProgram._export
+    monkeypatch.setattr(TorchProgram, "_export", lambda *arguments: time.sleep(0.5) or export(*arguments))
     (tmp_path / "slow.py").write_text(PAUSES)
     assert main(["check", str(tmp_path / "slow.py"), "--exporter", "torchscript", "--provider", "cpu", "--json"]) == 0
     printed = capsys.readouterr()
