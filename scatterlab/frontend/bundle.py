@@ -70,8 +70,24 @@ def _script(name: str, importers: tuple[str, ...], exports: dict[str, list[str]]
     return f"{dependencies}await (async () => {{\n{imports}{body}\n}})();\n"
 
 
+def without_comments(text: str) -> str:
+    """Each line keeps its number."""
+    parts, position = [], 0
+    for word, start, end in _words("The bundle", text):
+        if word.startswith(("//", "/*")):
+            parts += [text[position:start], "\n" * word.count("\n") or " "]
+            position = end
+    return "".join([*parts, text[position:]])
+
+
 def _imports_and_exports(name: str, text: str) -> Iterator[int]:
     """Where these keywords stand in code, and not in a comment, a string, a template or a regular expression."""
+    words = _words(name, text)
+    return (start for word, start, end in words if word in ("import", "export") and not text.startswith(":", end))
+
+
+def _words(name: str, text: str) -> Iterator[tuple[str, int, int]]:
+    """Each token of a script, with its start and its end."""
     position, previous = 0, ";"
     opened: list[str] = []
     while token := _TOKEN.search(text, position):
@@ -87,8 +103,7 @@ def _imports_and_exports(name: str, text: str) -> Iterator[int]:
         position = token.end()
         if word in ("(", "{", "${"):
             opened.append("condition" if word == "(" and previous in ("if", "for", "while") else word)
-        elif word in ("import", "export") and not text.startswith(":", position):
-            yield start
+        yield word, start, position
         if not word.startswith(("//", "/*")):
             previous = ";" if opener == "condition" else word  # A statement starts after `if (x)`.
 

@@ -20,7 +20,7 @@ import ipywidgets
 import traitlets
 
 from scatterlab.errors import AmbiguousError, ScatterError
-from scatterlab.frontend.bundle import static_text
+from scatterlab.frontend.bundle import static_text, without_comments
 from scatterlab.releases.installing import Policy
 from scatterlab.widgets.background import Background, StateLock, message_of
 from scatterlab.widgets.delivery import KERNEL, catch_up, is_working, send_again_later
@@ -50,7 +50,7 @@ class Widget(HasSavedCopy, anywidget.AnyWidget):
     def __init_subclass__(cls, **options: Any) -> None:
         if isinstance(script := vars(cls).get("_esm"), str):
             # A notebook that saves its widgets saves this once for each of them.
-            packed = base64.b64encode(gzip.compress(script.encode(), mtime=0)).decode()
+            packed = base64.b64encode(gzip.compress(without_comments(script).encode(), mtime=0)).decode()
             cls._esm = static_text("loader.js").replace("the packed pane", packed)
         super().__init_subclass__(**options)
 

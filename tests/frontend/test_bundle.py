@@ -170,3 +170,9 @@ def test_a_style_sheet_is_made_once_from_its_whole_text(write):
     # Node has no style sheets. The tests of the widgets load real ones.
     stand_in = "class CSSStyleSheet { replaceSync(rules) { this.rules = rules; } }\n"
     assert printed_by_node(stand_in + bundle("main.js")) == [rules, True]
+
+
+def test_only_comments_are_taken_out():
+    code = "const a = '// kept' + `/* kept */ ${b/* gone */}` + /[/*]/.source;"
+    stripped = bundler.without_comments(f"/** gone\n*/{code} // gone")
+    assert stripped == "\n" + code.replace("/* gone */", " ") + "  "
