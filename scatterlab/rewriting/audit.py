@@ -36,6 +36,7 @@ from scatterlab.rewriting.shares import shares_of
 from scatterlab.rewriting.sources import open_source
 from scatterlab.rewriting.targets import TrialRun, target_named
 from scatterlab.rewriting.work import Round, Work, listed
+from scatterlab.verdicts.conclusion import Conclusion
 
 HEADER = ("node", "operator", "dtype", "reduction", "data", "updates", "writes", "positions", "time")
 
@@ -123,15 +124,11 @@ class Audit:
         return json.dumps({"summary": self.summary, "findings": findings, "rows": rows, "notes": self.notes}, indent=2)
 
     @property
-    def _conclusion(self) -> str:
+    def _conclusion(self) -> Conclusion:
         severities = {finding.severity for finding in self.findings}
-        return (
-            "fails"
-            if severities & {"invalid", "wrong", "refused"}
-            else "untested"
-            if "untested" in severities
-            else "passes"
-        )
+        if severities & {"invalid", "wrong", "refused"}:
+            return Conclusion.FAILS
+        return Conclusion.UNTESTED if "untested" in severities else Conclusion.PASSES
 
     def _alike(self) -> list[tuple[tuple[Any, ...], tuple[str, ...]]]:
         """The cells and the remarks of a table in which equal scatters share a row."""

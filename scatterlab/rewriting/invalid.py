@@ -55,7 +55,7 @@ def _out_of_range(inference: ShapeInference, node: ir.Node) -> list[str]:
         if node.graph is inference.model.graph:
             positions_of(inference, node)
     except NotFixed as error:
-        return [f"An index is out of range: {error}."] if isinstance(error, OutOfRange) else []
+        return [error.sentence] if isinstance(error, OutOfRange) else []
     return []
 
 

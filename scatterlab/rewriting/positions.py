@@ -22,7 +22,9 @@ class NotFixed(Exception):
 
 
 class OutOfRange(NotFixed):
-    pass
+    @property
+    def sentence(self) -> str:
+        return f"An index is out of range: {self}."
 
 
 @dataclass(frozen=True)

@@ -41,22 +41,19 @@ _FEW, _FEW_IN_TURN = 16, 8
 _SORTING = ("cpu", "cuda", "openvino", "reference")
 
 
-def remove_scatter(changes: Round, node: ir.Node, reason: str) -> bool:
-    """Plan the best form that passes its check, and say whether there was one."""
+def remove_scatter(changes: Round, node: ir.Node, reason: str) -> None:
+    """Plan the best form that passes its check, if there is one."""
     inference = changes.inference
     if _can_sort(changes.work) and _inverted(changes, node, reason):
-        return True
+        return
     compact, plain = compact_layout(inference, node), plain_layout(inference, node)
     for layout in [plain] if compact == plain else [compact, plain]:
         subgraph = subgraph_of(inference, node, layout)
         for result, what in _forms(changes, layout):
-            new, change = (
-                build_nodes({str(layout.result.name): result}, changes.taken),
-                Change((str(node.name),), what, reason),
-            )
+            new = build_nodes({str(layout.result.name): result}, changes.taken)
+            change = Change((str(node.name),), what, reason)
             if changes.plan_if_right(subgraph, changes.examples_for(subgraph), new, change):
-                return True
-    return False
+                return
 
 
 def _can_sort(work: Work) -> bool:

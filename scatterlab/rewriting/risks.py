@@ -67,7 +67,7 @@ def risks_of(inference: ShapeInference, node: ir.Node, provider: Provider) -> It
     try:
         has_duplicates = positions_of(inference, node).has_duplicates(inference.shapes[node.inputs[0]])
     except OutOfRange as error:
-        yield Risk("invalid", f"An index is out of range: {error}.", None)
+        yield Risk("invalid", error.sentence, None)
         return
     except NotFixed:
         if is_from_data and mask_behind(node.inputs[1]) is None:
@@ -152,10 +152,9 @@ def risks_on_target(look: Round, node: ir.Node, answer: TrialRun | Forecast) -> 
     if works(answer):
         return []
     severity: Severity = "refused" if answer.outcome == "refused" else "wrong" if answer.may_be_wrong else "risk"
-    is_from_data = not is_fixed(look.inference, node)
-    can_stay = not is_from_data or has_safe_form(look.work, scatter_at(look.inference, node), is_from_data)
+    scatter, is_from_data = scatter_at(look.inference, node), not is_fixed(look.inference, node)
     # A rewrite asks the target about a small node of the same kind. If that works, it finds nothing to mend.
-    is_unseen = look.work.target and works(
-        look.work.target.answer(scatter_at(look.inference, node), takes_any_index=is_from_data)
-    )
-    return [Risk(severity, str(answer), None if is_unseen else () if can_stay else _NO_SCATTER)]
+    if look.work.target and works(look.work.target.answer(scatter, takes_any_index=is_from_data)):
+        return [Risk(severity, str(answer), None)]
+    can_stay = not is_from_data or has_safe_form(look.work, scatter, is_from_data)
+    return [Risk(severity, str(answer), () if can_stay else _NO_SCATTER)]

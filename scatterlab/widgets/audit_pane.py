@@ -68,8 +68,8 @@ class AuditPane(Pane):
             model, target = self._model, self.target
             self._auditing.start(lambda job: job.publish(self._show, audit=_audited(model, target)))
 
-    def _on_setting(self, name: str, value: Any) -> None:
-        setattr(self, checked("setting", name, ("target",)), value)
+    def _on_target(self, target: str | None) -> None:
+        self.target = target
 
     def _on_avoid(self, operator: str, is_avoided: bool) -> None:
         others = [each for each in self._avoided if each != operator]

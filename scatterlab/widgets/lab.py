@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import ipywidgets
@@ -154,11 +156,8 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
                 self._program._list_only(change.new)
             if is_program(change.new):
                 self._set_own_settings_aside()
-        self._is_applying = True
-        try:
+        with self._applying():
             super()._take_route(change)
-        finally:
-            self._is_applying = False
 
     @traitlets.observe(*ROUTE)
     def _note_own_setting(self, change: Any) -> None:
@@ -167,14 +166,19 @@ class Lab(HasSavedCopy, ipywidgets.Box, HasSubject, HasRoute):
             is_from_a_pane = any(getattr(pane, change.name, change.old) == change.new for pane in self._panes)
             self._own_settings |= {} if is_from_a_pane else {change.name: change.new}
 
-    def _apply(self, settings: dict[str, Any]) -> None:
+    @contextlib.contextmanager
+    def _applying(self) -> Iterator[None]:
         was_applying, self._is_applying = self._is_applying, True
         try:
+            yield
+        finally:
+            self._is_applying = was_applying
+
+    def _apply(self, settings: dict[str, Any]) -> None:
+        with self._applying():
             for owner, name in [*((self, name) for name in ROUTE), *self._setting_traits()]:
                 if name in settings:
                     setattr(owner, name, settings[name])
-        finally:
-            self._is_applying = was_applying
 
     def _setting_traits(self) -> list[tuple[Any, str]]:
         return [*((self._verdicts, name) for name in AXES), (self._graph, "beside"), (self._writes, "order_seed")]

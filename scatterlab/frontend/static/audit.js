@@ -52,7 +52,7 @@ function controls({ targets, target, operators, avoided, busy }, send) {
     h("h2", {}, "Audit"),
     labelled(
       "target",
-      select("Target", choices, target, (value) => send("setting", { name: "target", value })),
+      select("Target", choices, target, (chosen) => send("target", { target: chosen })),
     ),
     boxes,
     h("span.muted.push", { role: "status" }, busy && "Rewriting and checking…"),
